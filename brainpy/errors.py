@@ -1,0 +1,104 @@
+"""Errors and warnings as data: a message, where in the user's files, and what to try."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+EXCERPT_WIDTH = 160
+MOST_CHOICES_LISTED = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of one line of a file. Lines and columns count from 1."""
+
+    path: str
+    line: int
+    column: int
+    text: str
+    """The whole line, without its ending."""
+    length: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The line with carets under the span. A long line is cut to the part around it."""
+        first = max(0, self.column - EXCERPT_WIDTH // 2) if len(self.text) > EXCERPT_WIDTH else 0
+        shown = "".join(c if c.isprintable() else " " for c in self.text[first : first + EXCERPT_WIDTH]).rstrip()
+        indent = self.column - 1 - first
+        if first:
+            shown, indent = "..." + shown, indent + 3
+        carets = "^" * max(1, min(self.length, len(shown) - indent))
+        if len(self.text) > first + EXCERPT_WIDTH:
+            shown += "..."
+        gutter = " " * len(str(self.line))
+        return f"  {self.line} | {shown}\n  {gutter} | {' ' * indent}{carets}"
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Further facts about an error, perhaps at a second place."""
+
+    message: str
+    span: Span | None = None
+
+
+class BrainpyError(Exception):
+    """A mistake in the user's config, data or model. Any other exception is a bug in brainpy."""
+
+    def __init__(
+        self, message: str, span: Span | None = None, hint: str | None = None, notes: Sequence[Note] = ()
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.span = span
+        self.hint = hint
+        self.notes = tuple(notes)
+
+    def at(self, span: Span | None) -> "BrainpyError":
+        """This error, placed at `span` unless it has a place already."""
+        self.span = self.span or span
+        return self
+
+    def render(self, severity: str = "error") -> str:
+        parts = [_located(severity, self.message, self.span)]
+        parts += [_located("note", note.message, note.span) for note in self.notes]
+        if self.hint:
+            parts.append(f"hint: {self.hint}")
+        return "\n".join(parts)
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+class ErrorGroup(BrainpyError):
+    """Several independent mistakes, reported together."""
+
+    def __init__(self, errors: Sequence[BrainpyError]) -> None:
+        super().__init__(f"{len(errors)} errors")
+        self.errors = tuple(errors)
+
+    def render(self, severity: str = "error") -> str:
+        return "\n\n".join(error.render(severity) for error in self.errors)
+
+
+def _located(severity: str, message: str, span: Span | None) -> str:
+    return f"{span}: {severity}: {message}\n{span.excerpt()}" if span else f"{severity}: {message}"
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The choice that `word` most likely misspells, whatever its letter case."""
+    by_folded = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[close[0]] if close else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str | None:
+    """A hint for an unknown `word`: the nearest choice, and the choices unless they are very many."""
+    known = list(dict.fromkeys(choices))
+    close = nearest(word, known)
+    parts = [f"did you mean '{close}'?"] if close else []
+    if known and known != [close] and len(known) <= MOST_CHOICES_LISTED:
+        parts.append(f"{'The' if close else 'the'} choices are: {', '.join(known)}")
+    return " ".join(parts) or None
