@@ -1,0 +1,59 @@
+"""Files of named arrays with string metadata (safetensors): the container of models and checkpoints."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from brainpy.errors import BrainpyError, Span
+from brainpy.files import replacing
+
+_HEADER_START = 8
+_NUMPY_TYPES = {"BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F16", "F32", "F64"}
+
+
+def is_tensor_file(start: bytes) -> bool:
+    """Whether a file with these first bytes is one: a header's length, then its JSON."""
+    return start[_HEADER_START - 3 : _HEADER_START + 1] == b"\0\0\0{"
+
+
+def write_tensors(path: Path, arrays: Mapping[str, Any], metadata: Mapping[str, str], span: Span | None = None) -> None:
+    """Write the file whole or not at all."""
+    # safetensors copies an array's memory as it lies, whatever its strides.
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    content = safetensors.numpy.save(contiguous, dict(metadata))
+    with replacing(path, span) as temporary:
+        temporary.write_bytes(content)
+
+
+def read_tensors(path: Path, span: Span | None = None) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The arrays by name, and the metadata."""
+    with _opened(path, span) as file:
+        arrays = {}
+        for name in file.keys():  # noqa: SIM118 (not a mapping)
+            if (element := file.get_slice(name).get_dtype()) not in _NUMPY_TYPES:
+                raise BrainpyError(f"cannot read '{path}': its array '{name}' has elements of type {element}", span)
+            arrays[name] = file.get_tensor(name)
+        return arrays, file.metadata() or {}
+
+
+def read_metadata(path: Path, span: Span | None = None) -> dict[str, str]:
+    """The metadata alone, without reading the arrays."""
+    with _opened(path, span) as file:
+        return file.metadata() or {}
+
+
+@contextmanager
+def _opened(path: Path, span: Span | None) -> Iterator[Any]:
+    try:
+        path.open("rb").close()  # Python names the cause better than safetensors does.
+        with safetensors.safe_open(path, framework="numpy") as file:
+            yield file
+    except OSError as error:
+        raise BrainpyError(f"cannot read '{path}': {error.strerror or error}", span) from None
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise BrainpyError(f"'{path}' is damaged or was not written by brainpy: {error}", span) from None
