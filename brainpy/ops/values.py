@@ -79,6 +79,10 @@ class Value:
     array: Any
     layout: Layout | None = None
 
+    def total(self) -> jax.Array:
+        """The sum over all samples and elements."""
+        return (self.layout.masked(self.array) if self.layout else self.array).sum()
+
 
 @dataclass(frozen=True)
 class Training:

@@ -1,0 +1,173 @@
+"""Operations along the dynamic axis.
+
+These say only what they mean. How steps are found depends on the minibatch's layout, so the compiler computes them.
+"""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import INFERRED, Node, Shape, show_shape
+from brainpy.graph.op import Op
+from brainpy.ops.registry import op
+from brainpy.ops.values import Scope, Value
+
+LONGEST_DELAY = 100_000
+
+
+def _known(shape: Shape | None) -> Shape | None:
+    return None if shape is None or INFERRED in shape else shape
+
+
+@op("PastValue")
+class PastValue(Op):
+    """The input `timeStep` steps earlier in its sequence; before the start, a constant or the second input."""
+
+    shape: tuple[int, ...] = (INFERRED,)
+    time_step: int = 1
+    default_hidden_activation: float = 0.1
+
+    arity: ClassVar[tuple[int, int | None]] = (1, 2)
+
+    @property
+    def delay(self) -> int:
+        return self.time_step
+
+    def infer(self, node: Node) -> Shape | None:
+        if not 1 <= self.time_step <= LONGEST_DELAY:
+            raise BrainpyError(f"{self.name} needs a timeStep from 1 to {LONGEST_DELAY}, not {self.time_step}")
+        shape = _known(node.inputs[0].shape) or _known(self.shape)
+        if shape and len(node.inputs) == 2:
+            self._fit_initial_state(node.inputs[1], shape, final=_known(node.inputs[0].shape) is not None)
+        return shape
+
+    def _fit_initial_state(self, state: Node, shape: Shape, final: bool) -> None:
+        if state.shape is None or not final:
+            return
+        if INFERRED in state.shape:
+            given = state.shape if any(state.shape) else (INFERRED,) * len(shape)
+            state.shape = tuple(size or full for size, full in zip(given, shape + (1,) * len(given)))
+        if any(size not in (1, full) for size, full in zip(state.shape, shape + (1,) * len(state.shape))):
+            raise BrainpyError(
+                f"the initial state '{state.name}' is {show_shape(state.shape)}, "
+                f"which does not fit the delayed value's {show_shape(shape)}"
+            )
+
+    def dynamic_axis(self, node: Node) -> str | None:
+        return node.inputs[0].axis
+
+
+@op("FutureValue")
+class FutureValue(PastValue):
+    """The input `timeStep` steps later in its sequence; past the end, a constant or the second input."""
+
+    @property
+    def delay(self) -> int:
+        return -self.time_step
+
+
+@op("Where")
+class Where(Op):
+    """The numbers of the flagged steps, on a new dynamic axis. Flags add up, so 2 takes a step twice."""
+
+    def infer(self, node: Node) -> Shape | None:
+        flags = node.inputs[0]
+        if (shape := _known(flags.shape)) and math.prod(shape) != 1:
+            raise BrainpyError(f"flags are one number a step, but '{flags.name}' is {show_shape(shape)}")
+        return (1,)
+
+    def dynamic_axis(self, node: Node) -> str | None:
+        return node.name
+
+    @staticmethod
+    def counts(flags: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """How often each step is taken, for the flags of sequences laid end to end."""
+        whole = flags.astype(np.int64)
+        if (whole == flags).all() and (whole >= 0).all():
+            return whole
+        # The margin keeps three flags of 1/3 from taking two steps.
+        margin = 1 - float(np.finfo(np.float32).eps)
+        taken = (
+            np.maximum.accumulate(np.ceil(np.cumsum(part, dtype=np.float64) * margin).clip(0))
+            for part in np.split(flags, np.cumsum(lengths)[:-1])
+        )
+        return np.concatenate([np.diff(part, prepend=0) for part in taken]).astype(np.int64)
+
+
+@op("PackedIndex")
+class PackedIndex(Op):
+    """Step numbers (the second input) as references into the sequences of the first input."""
+
+    arity: ClassVar[tuple[int, int | None]] = (2, 2)
+    layout_inputs: ClassVar[tuple[int, ...]] = (0,)
+
+    def infer(self, node: Node) -> Shape | None:
+        return (1,)
+
+    def dynamic_axis(self, node: Node) -> str | None:
+        return node.inputs[1].axis
+
+
+@op("GatherPacked")
+class GatherPacked(Op):
+    """The steps of the second input that a `PackedIndex` refers to; or, of a matrix, the numbered columns."""
+
+    arity: ClassVar[tuple[int, int | None]] = (2, 2)
+
+    def infer(self, node: Node) -> Shape | None:
+        index, source = node.inputs
+        shape = _known(source.shape)
+        if shape is None or isinstance(index.op, PackedIndex):
+            return shape
+        return shape[:-1] or (1,)
+
+    def dynamic_axis(self, node: Node) -> str | None:
+        return node.inputs[0].axis
+
+
+@op("ScatterPacked")
+class ScatterPacked(Op):
+    """The third input at the steps that a `PackedIndex` refers to and zeros elsewhere, on the first input's axis."""
+
+    arity: ClassVar[tuple[int, int | None]] = (3, 3)
+    layout_inputs: ClassVar[tuple[int, ...]] = (0,)
+
+    def infer(self, node: Node) -> Shape | None:
+        return _known(node.inputs[2].shape)
+
+    def dynamic_axis(self, node: Node) -> str | None:
+        return node.inputs[0].axis
+
+
+@op("ReconcileDynamicAxis")
+class ReconcileDynamicAxis(Op):
+    """The first input on the axis of the second. One-step sequences and values without an axis are repeated."""
+
+    arity: ClassVar[tuple[int, int | None]] = (2, 2)
+    layout_inputs: ClassVar[tuple[int, ...]] = (1,)
+
+    def infer(self, node: Node) -> Shape | None:
+        return _known(node.inputs[0].shape)
+
+    def dynamic_axis(self, node: Node) -> str | None:
+        return node.inputs[1].axis
+
+
+@op("Ratio")
+class Ratio(Op):
+    """Extension: a metric that divides the first input's sum by the second's, each over the whole epoch or test."""
+
+    arity: ClassVar[tuple[int, int | None]] = (2, 2)
+    mixes_axes: ClassVar[bool] = True
+
+    def infer(self, node: Node) -> Shape | None:
+        return (1,)
+
+    def dynamic_axis(self, node: Node) -> str | None:
+        return None
+
+    def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> object:
+        above, below = (value.total() for value in inputs)
+        return (above / (below + (below == 0))).reshape(1)
