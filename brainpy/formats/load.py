@@ -1,0 +1,60 @@
+"""Opening a model file of any format, which its first bytes tell."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from brainpy.errors import BrainpyError, Span
+from brainpy.formats import native
+from brainpy.formats.assemble import DamagedError, complete
+from brainpy.formats.tensor_file import is_tensor_file, read_tensors
+from brainpy.graph.node import Network
+
+_V1_START = "BCN\0".encode("utf-16-le")
+_V2_STARTS = (b"\x08\x01\x12", b"\x12")
+"""A protobuf dictionary: its version, if any, then its first entry."""
+_V2_LARGE_START = b"ktnc"
+_LFS_START = b"version https://git-lfs"
+
+
+def load_model(path: Path, span: Span | None = None, dtype: DTypeLike | None = None) -> Network:
+    """The network in a file of ours or CNTK's, with shapes and values; in precision `dtype`, or else the file's."""
+    start = _read(path, span, len(_LFS_START))
+    contents = read_tensors(path, span) if is_tensor_file(start) else None
+    try:
+        network = native.decode(*contents) if contents else _decode_cntk(path, span, start)
+        network.span = span
+        if dtype is not None:
+            network.dtype = np.dtype(dtype)
+        return complete(network)
+    except BrainpyError as error:
+        opening = f"the model '{path}' is damaged" if isinstance(error, DamagedError) else f"cannot load '{path}'"
+        raise BrainpyError(f"{opening}: {error.message}", span, error.hint, error.notes) from None
+
+
+def _decode_cntk(path: Path, span: Span | None, start: bytes) -> Network:
+    if start.startswith(_V1_START):
+        from brainpy.formats.cntk_v1 import reader
+
+        return reader.decode(_read(path, span))
+    if start.startswith(_V2_STARTS):
+        from brainpy.formats.cntk_v2 import graph
+
+        return graph.decode(_read(path, span))
+    if start.startswith(_V2_LARGE_START):
+        raise BrainpyError("it is a CNTK v2 model of over 2 GB, which brainpy does not read")
+    if start.startswith(_LFS_START):
+        raise BrainpyError("it is a Git LFS pointer, not the model itself", hint="run git lfs pull")
+    raise BrainpyError(
+        "it is not a model file" if start else "it is empty",
+        hint="brainpy reads its own models, and CNTK's in the v1 (command line) and v2 (Python) formats",
+    )
+
+
+def _read(path: Path, span: Span | None, size: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise BrainpyError(f"cannot read the model '{path}': {error.strerror}", span) from None

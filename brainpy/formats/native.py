@@ -1,0 +1,160 @@
+"""brainpy's own model file: the arrays by node name, and the graph as JSON in the metadata.
+
+Every later release must open the files written today. The names of operations and of their attributes are
+therefore part of the format; tests/formats pins them.
+"""
+
+import dataclasses
+import json
+import math
+import types
+import typing
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from brainpy.errors import BrainpyError
+from brainpy.formats.assemble import DamagedError, Record, link, unsupported
+from brainpy.formats.tensor_file import write_tensors
+from brainpy.graph.node import GROUPS, Network, Node
+from brainpy.graph.op import Op
+from brainpy.ops import OPERATIONS
+from brainpy.ops.leaves import LearnableParameter
+
+FORMAT_VERSION = 1
+GRAPH_KEY = "brainpy.graph"
+
+_PRECISIONS = {"float": np.dtype(np.float32), "double": np.dtype(np.float64)}
+_NOT_FINITE = ("inf", "-inf", "nan")
+_PARAMETER_ATTRIBUTES = ("shape", "learning_rate_multiplier")
+"""A parameter's other attributes only say how its first value was made, perhaps from a file that is gone."""
+
+
+def precision_name(dtype: np.dtype) -> str:
+    return "double" if dtype == np.float64 else "float"
+
+
+@cache
+def stored_attributes(kind: type[Op]) -> dict[str, Any]:
+    """The types of the attributes that files hold for an operation, by name."""
+    hints = typing.get_type_hints(kind)
+    names = _PARAMETER_ATTRIBUTES if kind is LearnableParameter else [f.name for f in dataclasses.fields(kind)]
+    return {name: hints[name] for name in names}
+
+
+def describe_graph(network: Network) -> dict[str, Any]:
+    """The network without its values, as JSON data."""
+    return {
+        "version": FORMAT_VERSION,
+        "precision": precision_name(network.dtype),
+        "nodes": [_describe_node(node) for node in network.nodes],
+        "groups": {group: [node.name for node in network.groups.get(group, ())] for group in GROUPS},
+    }
+
+
+def save_model(
+    network: Network,
+    path: Path,
+    values: Mapping[str, Any] | None = None,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Write the network whole or not at all. `values` take the place of the nodes' own, by name."""
+    arrays = {}
+    for node in network.nodes:
+        value = (values or {}).get(node.name, node.value)
+        if value is not None:
+            arrays[_array_name(node.name)] = np.asarray(value, network.dtype).reshape(node.array_shape)
+    graph = json.dumps(describe_graph(network), separators=(",", ":"), allow_nan=False)
+    write_tensors(path, arrays, {**(metadata or {}), GRAPH_KEY: graph})
+
+
+def decode(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> Network:
+    """The network that a file's contents describe, linked but not yet inferred."""
+    if GRAPH_KEY not in metadata:
+        raise BrainpyError(
+            "it holds arrays but no network", hint="if it is a checkpoint (.ckp), name the model beside it instead"
+        )
+    try:
+        graph = json.loads(metadata[GRAPH_KEY])
+    except (ValueError, RecursionError):
+        raise DamagedError("its graph is not JSON") from None
+    version = _field(graph, "version", int)
+    if version > FORMAT_VERSION:
+        raise BrainpyError(
+            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}", hint="upgrade brainpy"
+        )
+    precision = _field(graph, "precision", str)
+    if precision not in _PRECISIONS:
+        raise DamagedError(f"its precision is '{precision}'")
+    nodes = _field(graph, "nodes", list)
+    if unknown := {_field(node, "operation", str) for node in nodes} - OPERATIONS.keys():
+        raise unsupported(unknown)
+    groups = {group: _field(_field(graph, "groups", dict), group, tuple[str, ...]) for group in GROUPS}
+    return link([_record(node, arrays) for node in nodes], groups, _PRECISIONS[precision])
+
+
+def _array_name(node_name: str) -> str:
+    return node_name + " " if node_name == "__metadata__" else node_name  # safetensors reserves that key
+
+
+def _describe_node(node: Node) -> dict[str, Any]:
+    attributes = {name: getattr(node.op, name) for name in stored_attributes(type(node.op))}
+    if isinstance(node.op, LearnableParameter):
+        attributes["shape"] = node.dims
+    return {
+        "name": node.name,
+        "operation": node.op.name,
+        "attributes": {name: _to_json(value) for name, value in attributes.items()},
+        "inputs": [source.name for source in node.inputs],
+    }
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_to_json(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _record(description: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Record:
+    name = _field(description, "name", str)
+    kind = OPERATIONS[description["operation"]]
+    stored = _field(description, "attributes", dict)
+    known = stored_attributes(kind)
+    if unknown := sorted(stored.keys() - known.keys()):
+        raise BrainpyError(
+            f"node '{name}' has attributes that this release does not know: {', '.join(unknown)}",
+            hint="upgrade brainpy",
+        )
+    # An attribute newer than the file has a default, which must mean what the operation did without it.
+    required = [f.name for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING]
+    op = kind(**{key: _field(stored, key, known[key]) for key in {*stored, *required}})
+    holds_value = kind is LearnableParameter or getattr(op, "precomputed", False)
+    value = arrays.get(_array_name(name)) if holds_value else None
+    return Record(Node(op, name=name, value=value), _field(description, "inputs", tuple[str, ...]))
+
+
+def _field(record: Any, key: str, kind: Any) -> Any:
+    if not isinstance(record, dict) or key not in record:
+        raise DamagedError(f"its graph lacks a '{key}'")
+    try:
+        return _from_json(record[key], kind)
+    except (TypeError, OverflowError):
+        raise DamagedError(f"its graph has the wrong kind of value for '{key}'") from None
+
+
+def _from_json(value: Any, kind: Any) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return None if value is None else _from_json(value, arguments[0])
+    if origin is tuple and isinstance(value, list):
+        return tuple(_from_json(item, arguments[0]) for item in value)
+    if kind is float and (type(value) is int or value in _NOT_FINITE):
+        return float(value)
+    if type(value) is kind or (origin is typing.Literal and value in arguments):
+        return value
+    raise TypeError
