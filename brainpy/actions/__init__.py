@@ -1,0 +1,31 @@
+"""The actions that a config's commands name. Each is imported only when a command needs it."""
+
+ACTION_MODULES = {
+    "train": "train",
+    "trainRNN": "train",
+    "eval": "evaluate",
+    "test": "evaluate",
+    "cv": "cross_validate",
+    "write": "write",
+    "dumpNodes": "dump",
+    "dumpNode": "dump",
+    "dumpnode": "dump",
+    "export": "export",
+    "plot": "plot",
+    "generate": "generate",
+}
+"""The module under `brainpy.actions` that defines each action."""
+
+REFUSED_ACTIONS = {
+    "edit": "MEL is not supported; edit a model in a BrainScriptNetworkBuilder, with BS.Network.Load and "
+    "BS.Network.Edit or CloneFunction",
+    "adapt": "train a network built from BS.Network.Load or CloneFunction, with the regulariser in its criterion",
+    "bnstat": "batch normalisation's statistics are gathered in training; see batchNormalizationTimeConstant",
+    "SVD": "export the parameters to .npz, factorise them with NumPy, and initialise a smaller network from files",
+    "createLabelMap": "write the labelMappingFile yourself, one label a line",
+    "writeWordAndClass": "brainpy txt2ctf builds vocabularies and converts text to CTF",
+    "convertdbn": "DBN files are not supported; initialise parameters with initFromFilePath",
+    "exportdbn": "DBN files are not supported; the export action writes ONNX, .npz and CNTK's format",
+    "devtest": "it was a test of CNTK's own",
+}
+"""CNTK's other actions, and what to use instead."""

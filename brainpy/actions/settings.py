@@ -1,0 +1,61 @@
+"""The options that apply to a whole run, and those that every command has."""
+
+from pathlib import Path
+from typing import Literal
+
+from brainpy.config import Options, Value, ignored_keys, option, options
+
+Precision = Literal["float", "double", "tf32", "bfloat16"]
+
+
+@options("Top level")
+class LogOptions(Options):
+    """Read before the others, so that mistakes in those reach the log."""
+
+    command: tuple[Value, ...] | None = option(None, help="the blocks to run, in order; by default the block `train`")
+    stderr: str = option("", help="the file that takes the log; `-` is standard output")
+    append_log_file: bool = option(False, help="add to the `stderr` file instead of replacing it")
+    timestamping: bool = option(False, help="add the commands' names and `.log` to the name of the `stderr` file")
+    parallel_train: bool | None = option(
+        None, help="train on several workers or devices; by default true when a launcher starts several processes"
+    )
+
+
+@options("Top level")
+class RunOptions(Options):
+    precision: Precision = option(
+        "float", help="32 or 64 bits; the extensions `tf32` and `bfloat16` are `float` with faster matrix products"
+    )
+    seed: int | None = option(
+        None, minimum=0, maximum=2**31 - 1, extension=True, help="varies initial values, shuffling and dropout together"
+    )
+    force_constant_random_seed: bool = option(False, help="initialise every parameter from the same seed")
+    trace_level: int = option(0, help="1 or more adds progress lines to the log")
+    done_file: Path | None = option(None, help="a file to write once every command has succeeded")
+
+
+@options("Every command")
+class CommandOptions(Options):
+    action: tuple[Value, ...] = option(help="what the command does: train, eval, write and so on")
+    device_id: int | Literal["auto", "cpu", "gpu"] = option(
+        "auto", help="a GPU or TPU by number, -1 or `cpu`, or `auto` for the first accelerator if there is one"
+    )
+
+
+ignored_keys(
+    "Top level",
+    [
+        "numCPUThreads",
+        "shareNodeValueMatrices",
+        "optimizeGradientAccumulation",
+        "hyperCompressMemory",
+        "forceDeterministicAlgorithms",
+        "traceGPUMemoryAllocations",
+        "progressTracing",
+        "profilerEnabled",
+        "profilerBufferSize",
+        "profilerSyncGpu",
+        "WorkDir",
+    ],
+    "they tune or trace CNTK's own engine",
+)

@@ -1,0 +1,111 @@
+"""From the command line to the top-level block."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from brainpy.config.block import TopLevel
+from brainpy.config.brackets import is_bracketed
+from brainpy.config.sources import ConfigText, split_paths
+from brainpy.config.syntax import Item, parse_items
+from brainpy.config.text import COMMAND_LINE, Source, Text
+from brainpy.errors import BrainpyError, nearest
+from brainpy.files import user_path
+
+_SPECIAL = re.compile(r"\s*(configFile|currentDirectory)\s*=", re.IGNORECASE)
+_CONFIG_SUFFIXES = (".cntk", ".config")
+_USAGE = "run it as: brainpy configFile=FILE.cntk [key=value ...]"
+
+
+def load_config(arguments: Sequence[str]) -> TopLevel:
+    """Read arguments and files from left to right as one text. `currentDirectory=` changes the working folder."""
+    config = ConfigText()
+    lines: list[Text] = []
+    folders: dict[str, Path] = {}
+    split = _split(arguments)
+    for line in split:
+        argument = line.slice(0, -1)
+        key, value = _classify(argument)
+        if key == "configfile":
+            for path in split_paths(value):
+                if path.string in folders:
+                    raise BrainpyError(f"the config file '{path.string}' is named twice", path.span)
+                folders[path.string] = user_path(path.string).absolute().parent
+                lines += config.file_lines(path)
+        elif key == "currentdirectory":
+            _change_folder(value)
+        else:
+            lines.append(line)
+    if not folders:
+        raise _no_config_file([line.slice(0, -1) for line in split])
+    config.add(lines)
+    text = config.text()
+    items = parse_items(text)
+    _refuse_bare_block_names(items)
+    return TopLevel(text, items, dict.fromkeys(folders.values()))
+
+
+def _split(arguments: Sequence[str]) -> list[Text]:
+    """Each argument as a line of config text, which messages show within the whole command line."""
+    source = Source(COMMAND_LINE, " ".join(argument or '""' for argument in arguments))
+    lines, start = [], 0
+    for number, argument in enumerate(arguments, 1):
+        if not argument.strip():
+            hint = "is a shell variable unset? Remove the argument, or write key=value"
+            raise BrainpyError(f"argument {number} is empty", source.span(start, 2), hint)
+        lines.append(Text(argument + "\n", [0], [(source, start)]))
+        start += len(argument) + 1
+    return lines
+
+
+def _classify(argument: Text) -> tuple[str | None, Text]:
+    """The key in lower case and the value, for arguments that act at once."""
+    string = argument.string.strip()
+    if special := _SPECIAL.match(argument.string):
+        value = argument.slice(special.end()).strip()
+        if not value.string.strip('"+ '):
+            raise BrainpyError(f"'{special[1]}' has no value after '='", argument.span, "leave no blank after the '='")
+        return special[1].lower(), value
+    if string in ("-f", "-D", "-I", "--cd") or ("=" not in string and string.endswith(".bs")):
+        hint = f"put the network in a config's BrainScriptNetworkBuilder, and {_USAGE}"
+        raise BrainpyError("CNTK's whole-file BrainScript mode is not supported", argument.span, hint)
+    if string.startswith("-"):
+        hint = "settings are written key=value, without dashes; see brainpy --help"
+        raise BrainpyError(f"unknown option '{string}'", argument.span, hint)
+    if string.startswith("="):
+        raise BrainpyError("this '=' has no key", argument.span, "write key=value with no blanks around the '='")
+    if "=" not in string and (string.lower().endswith(_CONFIG_SUFFIXES) or _is_file_name(string)):
+        return "configfile", argument
+    return None, argument
+
+
+def _is_file_name(string: str) -> bool:
+    return "." in string and os.path.isfile(user_path(string))
+
+
+def _change_folder(value: Text) -> None:
+    folder = user_path(value.string.strip('"'))
+    try:
+        os.chdir(folder)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise BrainpyError(f"cannot change to the folder '{folder}': {reason}", value.span) from None
+
+
+def _no_config_file(arguments: list[Text]) -> BrainpyError:
+    for argument in arguments:
+        key = argument.string.partition("=")[0]
+        if nearest(key, ["configFile"], cutoff=0.7):
+            return BrainpyError("no config file is given", argument.span_at(0, len(key)), "did you mean 'configFile='?")
+    return BrainpyError("no config file is given", hint=_USAGE)
+
+
+def _refuse_bare_block_names(items: list[Item]) -> None:
+    """A bare key means `true`, which would silently replace the block of that name."""
+    blocks = {item.key.string.lower() for item in items if is_bracketed(item.value.string)}
+    for item in items:
+        if item.bare and item.key.string.lower() in blocks:
+            name = item.key.string
+            message = f"'{name}' on its own would replace the block of that name"
+            raise BrainpyError(message, item.key.span, f"to run it, write command={name}; to run several, command=A:B")

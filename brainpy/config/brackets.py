@@ -1,0 +1,54 @@
+"""Checking that brackets and quotes nest, with messages that point at the likely cause."""
+
+import re
+
+from brainpy.config.text import Text
+from brainpy.errors import BrainpyError, Note
+
+DEEPEST_NESTING = 10_000
+
+_CLOSERS = {"[": "]", "{": "}", "(": ")"}
+_MARK = re.compile(r'"[^"]*"|["\[\]{}()]')
+_BALANCE_HINT = "brackets and double quotes must balance, even in BrainScript's // comments and '...' strings"
+
+
+def is_bracketed(string: str) -> bool:
+    """Whether the bracket that opens `string` is the one that ends it."""
+    if not string or _CLOSERS.get(string[0]) != string[-1]:
+        return False
+    depth = 0
+    for mark in _MARK.finditer(string):
+        depth += (mark[0] in _CLOSERS) - (mark[0] in _CLOSERS.values())
+        if depth == 0:
+            return mark.end() == len(string)
+    return False
+
+
+def check_nesting(text: Text) -> None:
+    opened: list[int] = []
+    suspect: Note | None = None
+    """The first sign of trouble. A missing quote or bracket often shows only much later."""
+
+    def refuse(message: str, offset: int, *notes: Note) -> BrainpyError:
+        return BrainpyError(message, text.span_at(offset), _BALANCE_HINT, [*notes, *filter(None, [suspect])])
+
+    for mark in _MARK.finditer(text.string):
+        token, offset = mark[0], mark.start()
+        if token in _CLOSERS:
+            opened.append(offset)
+            if len(opened) > DEEPEST_NESTING:
+                raise BrainpyError(f"brackets nest more than {DEEPEST_NESTING:,} deep", text.span_at(offset))
+        elif token == '"':
+            raise refuse("this quote is never closed", offset)
+        elif token[0] == '"':
+            if "\n" in token and not suspect:
+                suspect = Note("this quote is not closed on its line", text.span_at(offset))
+        elif not opened:
+            raise refuse(f"this '{token}' closes nothing", offset)
+        else:
+            start = opened.pop()
+            if _CLOSERS[opener := text.string[start]] != token:
+                note = Note(f"the '{opener}' is here", text.span_at(start))
+                raise refuse(f"found '{token}' where '{_CLOSERS[opener]}' should close '{opener}'", offset, note)
+    if opened:
+        raise refuse(f"this '{text.string[opened[-1]]}' is never closed", opened[-1])

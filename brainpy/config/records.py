@@ -1,0 +1,231 @@
+"""Option records: each option is declared once, and reading, hints and the reference all come from that."""
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import MISSING, dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform, get_args, get_origin
+
+from brainpy.config.block import Block, Contents
+from brainpy.config.schedule import Schedule
+from brainpy.config.value import Value
+from brainpy.errors import BrainpyError, ErrorGroup, Span
+
+Record = TypeVar("Record", bound="Options")
+
+RECORDS: list[type["Options"]] = []
+"""Every record that has been imported."""
+
+IGNORED_KEYS: list[tuple[str, tuple[str, ...], str]] = []
+"""Keys that are accepted and change nothing: a record's title, the keys, and why."""
+
+_SCALARS: dict[Any, Callable[[Value], Any]] = {
+    int: Value.integer,
+    float: Value.real,
+    bool: Value.boolean,
+    str: lambda value: value.text,
+    Path: Value.path,
+    Value: lambda value: value,
+}
+_TYPE_NAMES = {int: "integer", float: "number", bool: "boolean", str: "text", Path: "path", Value: "text"}
+
+
+@dataclass(frozen=True)
+class Option:
+    """The declaration of one key."""
+
+    default: Any
+    help: str
+    key: str
+    aliases: tuple[str, ...]
+    extension: bool
+    inherit: bool
+    minimum: float | None
+    maximum: float | None
+    name: str = ""
+    """The record's field."""
+    type: Any = None
+
+    @property
+    def required(self) -> bool:
+        return self.default is MISSING and not self.record
+
+    @property
+    def record(self) -> "type[Options] | None":
+        """The record of its block, if the option is one."""
+        kinds = _alternatives(self.type)
+        return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Options)), None)
+
+    @property
+    def type_text(self) -> str:
+        return _describe(self.type)
+
+    @property
+    def default_text(self) -> str | None:
+        """The default as a config would spell it, if there is one."""
+        return None if self.default is MISSING or self.default is None or self.record else _spell(self.default)
+
+
+def option(
+    default: Any = MISSING,
+    *,
+    help: str,
+    key: str = "",
+    aliases: Iterable[str] = (),
+    extension: bool = False,
+    inherit: bool = True,
+    minimum: float | None = None,
+    maximum: float | None = None,
+) -> Any:
+    """Declare a field of a record. Its key is its name in camelCase, and without a default it is required."""
+    declared = Option(default, help, key, tuple(aliases), extension, inherit, minimum, maximum)
+    return field(default=default, metadata={"option": declared})
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def options(title: str) -> Callable[[type[Record]], type[Record]]:
+    """Make a subclass of `Options` a record, listed under `title` in the reference."""
+
+    def register(record: type[Record]) -> type[Record]:
+        record = dataclass(frozen=True, kw_only=True)(record)
+        record.title = title
+        RECORDS.append(record)
+        return record
+
+    return register
+
+
+def ignored_keys(title: str, names: Iterable[str], why: str) -> None:
+    """Accept keys of CNTK's that cannot change results. A name that ends in `*` is a prefix."""
+    IGNORED_KEYS.append((title, tuple(names.split() if isinstance(names, str) else names), why))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The values of a block's options, which remember where they were given."""
+
+    title: ClassVar[str]
+
+    origins: Mapping[str, Value] = field(default_factory=dict, repr=False, compare=False)
+    block_span: Span | None = field(default=None, repr=False, compare=False)
+
+    def given(self, name: str) -> bool:
+        return name in self.origins
+
+    def span(self, name: str) -> Span | None:
+        """Where the field's value was given, or else the block that lacks it."""
+        return self.origins[name].span if name in self.origins else self.block_span
+
+    @classmethod
+    def declared(cls) -> tuple[Option, ...]:
+        return _declared(cls)
+
+    @classmethod
+    def read_from(cls, block: Block) -> Self:
+        found = {each.name: _lookup(each, block) for each in cls.declared()}
+        values: dict[str, Any] = {}
+        errors: list[BrainpyError] = []
+        for each in cls.declared():
+            try:
+                values[each.name] = _read(each, found[each.name], block)
+            except BrainpyError as error:
+                errors += error.errors if isinstance(error, ErrorGroup) else [error]
+        if errors:
+            raise ErrorGroup(errors) if len(errors) > 1 else errors[0]
+        origins = {name: value for name, value in found.items() if value and values[name] is not None}
+        return cls(**values, origins=origins, block_span=block.span)
+
+
+@cache
+def _declared(record: type[Options]) -> tuple[Option, ...]:
+    hints = typing.get_type_hints(record)
+    declared = []
+    for member in dataclasses.fields(record):
+        if each := member.metadata.get("option"):
+            first, *rest = member.name.split("_")
+            key = each.key or first + "".join(word.capitalize() for word in rest)
+            declared.append(dataclasses.replace(each, name=member.name, key=key, type=hints[member.name]))
+    return tuple(declared)
+
+
+def _lookup(declared: Option, block: Block) -> Value | None:
+    values = [block.get(key, inherit=declared.inherit) for key in (declared.key, *declared.aliases)]
+    return next(filter(None, values), None)
+
+
+def _read(declared: Option, value: Value | None, block: Block) -> Any:
+    optional = type(None) in get_args(declared.type)
+    if record := declared.record:
+        inner = block.optional_block(value.key, inherit=declared.inherit) if value else None
+        if inner is None and optional:
+            return None
+        return record.read_from(inner or Block(declared.key, block.span, Contents()))
+    empty = value is not None and not value.parts[0].string
+    if declared.required and (value is None or empty):
+        raise block.missing(declared.key, declared.help)
+    if value is None or (empty and Path in _alternatives(declared.type)):
+        if declared.default_text is not None:
+            block.contents.defaults[declared.key] = declared.default_text
+        return declared.default
+    return _convert(value, declared.type, declared)
+
+
+def _alternatives(kind: Any) -> list[Any]:
+    if get_origin(kind) in (types.UnionType, typing.Union):
+        return [member for member in get_args(kind) if member is not type(None)]
+    return [kind]
+
+
+def _convert(value: Value, kind: Any, declared: Option) -> Any:
+    kinds = _alternatives(kind)
+    if len(kinds) > 1:
+        for member in kinds:
+            try:
+                return _convert(value, member, declared)
+            except BrainpyError:
+                continue
+        raise value.mistake(_describe(kind))
+    kind, origin = kinds[0], get_origin(kinds[0])
+    if origin is Literal:
+        return value.choice(get_args(kind))
+    if origin in (tuple, Schedule):
+        elements = value.elements()
+        if origin is Schedule and not elements:
+            raise value.mistake("at least one value")
+        converted = {element: _convert(element, get_args(kind)[0], declared) for element in dict.fromkeys(elements)}
+        return origin(tuple(converted[element] for element in elements))
+    result = _SCALARS[kind](value)
+    if kind in (int, float):
+        if declared.minimum is not None and result < declared.minimum:
+            raise value.mistake(f"at least {declared.minimum}")
+        if declared.maximum is not None and result > declared.maximum:
+            raise value.mistake(f"at most {declared.maximum}")
+    return result
+
+
+def _describe(kind: Any) -> str:
+    kinds = _alternatives(kind)
+    if len(kinds) > 1:
+        return " or ".join(_describe(member) for member in kinds)
+    kind, origin = kinds[0], get_origin(kinds[0])
+    if origin is Literal:
+        return " or ".join(filter(None, get_args(kind)))
+    if origin in (tuple, Schedule):
+        return f"{_describe(get_args(kind)[0])}, {'per epoch' if origin is Schedule else 'array'}"
+    return _TYPE_NAMES.get(kind, "block")
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and math.isinf(value):
+        return "1#INF" if value > 0 else "-1#INF"
+    if isinstance(value, str | Path):
+        return f'"{value}"'.replace("\n", "\\n")
+    if isinstance(value, tuple):
+        return "(" + ":".join(str(element) for element in value) + ")"
+    return str(value)
