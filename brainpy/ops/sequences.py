@@ -72,6 +72,8 @@ class FutureValue(PastValue):
 class Where(Op):
     """The numbers of the flagged steps, on a new dynamic axis. Flags add up, so 2 takes a step twice."""
 
+    MOST_REPEATS: ClassVar[int] = 10_000
+
     def infer(self, node: Node) -> Shape | None:
         flags = node.inputs[0]
         if (shape := _known(flags.shape)) and math.prod(shape) != 1:

@@ -1,0 +1,89 @@
+"""Laying out the sequences of one axis in rows, on the host, for several minibatches at once."""
+
+import heapq
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from brainpy.compiler.batch import Lanes
+from brainpy.compiler.room import AxisRoom
+from brainpy.ops.values import Layout
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Arrays have a leading axis over the minibatches."""
+
+    layout: Layout
+    lanes: Lanes | None
+    slots: np.ndarray
+    """Each sample's place among all the minibatches' rows, taking samples sequence after sequence."""
+
+    def spread(self, samples: np.ndarray, dtype: Any) -> np.ndarray:
+        """One number a sample as `[minibatches, rows]`, with zeros in the spare rows."""
+        return _spread(samples, self.slots, self.layout.mask.shape, dtype)
+
+
+def _spread(samples: Any, slots: np.ndarray, shape: tuple[int, ...], dtype: Any = np.int32) -> Any:
+    rows = np.zeros(shape, dtype)
+    rows.ravel()[slots] = samples
+    return rows
+
+
+def positions(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each sample of sequences laid end to end: its sequence, and its position in that."""
+    sequence = np.repeat(np.arange(len(lengths)), lengths)
+    return sequence, np.arange(len(sequence)) - (np.cumsum(lengths) - lengths)[sequence]
+
+
+def place(lengths: Any, room: AxisRoom) -> Placed:
+    """Lay out sequences whose `lengths` are `[minibatches, sequences]`, with zeros for those that are absent."""
+    count, most = lengths.shape
+    starts = np.cumsum(lengths, axis=1, dtype=np.int32) - lengths
+    which, position = positions(lengths.ravel())
+    minibatch, sequence = np.divmod(which, most)
+    row = natural = starts.ravel()[which] + position
+    lanes = None
+    if room.lanes:
+        lane, first_step = np.stack([assign_lanes(own, room.lanes) for own in lengths], axis=1).reshape(2, -1)
+        width = (room.steps or room.rows) + 1
+        step = minibatch * width + first_step[which] + position
+        in_use = np.bincount(step + 1, minlength=count * width).reshape(count, width)
+        offsets = np.cumsum(in_use, axis=1, dtype=np.int32)
+        row = offsets.ravel()[step] + lane[which]
+        lanes = Lanes(offsets, np.count_nonzero(in_use, axis=1).astype(np.int32), room.lanes, bool(room.steps))
+    shape, base = (count, room.rows), minibatch * room.rows
+    slots = base + row
+    layout = Layout(
+        mask=_spread(True, slots, shape, bool),
+        sequence=_spread(sequence, slots, shape),
+        position=_spread(position, slots, shape),
+        lengths=lengths,
+        starts=starts,
+        rows=_spread(row, base + natural, shape),
+        longest=room.longest,
+    )
+    return Placed(layout, lanes, slots)
+
+
+def assign_lanes(lengths: np.ndarray, width: int) -> np.ndarray:
+    """`[2, sequences]`: each one's lane and first step. The longest goes first, each into the shortest lane.
+
+    Lanes are numbered from the longest, so that those still in use at any step come first.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    places = np.zeros((2, len(lengths)), np.int64)
+    places[0, order[:width]] = np.arange(min(width, len(order)))
+    rest = order[width : np.count_nonzero(lengths)]
+    if len(rest):
+        ends = sorted(zip(lengths[order[:width]].tolist(), range(width)))
+        taken = []
+        for length in lengths[rest].tolist():
+            end, lane = ends[0]
+            taken.append((lane, end))
+            heapq.heapreplace(ends, (end + length, lane))
+        places[:, rest] = np.transpose(taken)
+        by_length = [lane for _, lane in sorted(ends, key=lambda item: (-item[0], item[1]))]
+        places[0] = np.argsort(by_length)[places[0]]
+    return places

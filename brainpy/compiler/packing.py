@@ -1,0 +1,256 @@
+"""Packing minibatches into the arrays that a program takes, on the host."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from brainpy.compiler.axes import Measured
+from brainpy.compiler.batch import Batch, Joins
+from brainpy.compiler.execution import jit
+from brainpy.compiler.layout import Placed, place, positions
+from brainpy.compiler.program import Program
+from brainpy.compiler.room import AxisNeed, Need, Room, Rooms
+from brainpy.compiler.sparse import Entries
+from brainpy.graph.node import DEFAULT_AXIS, Node
+from brainpy.minibatch import Minibatch, Pieces, SparseRows
+from brainpy.ops.values import OneHot
+
+CurrentParameters = Callable[[], Mapping[str, Any]] | None
+
+# A group is large enough to hide the cost of a call, and small enough to stay in the cache and to end soon.
+MOST_MINIBATCHES = 64
+MOST_SAMPLES = 8192
+MOST_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Group:
+    """Minibatches packed alike. `batch` has a leading axis, of which the first `count` places are theirs."""
+
+    batch: Batch
+    minibatches: Sequence[Minibatch]
+    lengths: dict[str, np.ndarray]
+    """By axis, the lengths of all their sequences."""
+    _places: list[Placed | None]
+
+    @property
+    def count(self) -> int:
+        return len(self.minibatches)
+
+    def unpack(self, output: int, rows: np.ndarray) -> np.ndarray:
+        """All their samples in order, from an output stacked over the group; without an axis, one a minibatch."""
+        placed = self._places[output]
+        return rows[: self.count] if placed is None else rows.reshape(-1, *rows.shape[2:])[placed.slots]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """One minibatch."""
+
+    batch: Batch
+    _group: Group
+    _output_axes: list[str | None]
+
+    @property
+    def lengths(self) -> dict[str, np.ndarray]:
+        return self._group.lengths
+
+    def unpack(self, output: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """An output's samples, sequence after sequence, and their lengths; or its one value and None."""
+        axis = self._output_axes[output]
+        return (rows, None) if axis is None else (self._group.unpack(output, rows[None]), self.lengths[axis])
+
+
+class Packer:
+    """Packs for a program, and for any that differs from it only in its `Training`, reusing sizes where it can."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._rooms = Rooms(fixed_steps=program.platform != "cpu" or program.plain_gradients)
+        self._group_sizes: dict[Room, int] = {}
+        inputs = [node for node in program.network.nodes if node.op.is_input]
+        self._counted = [node.name for node in inputs if node.axis == DEFAULT_AXIS]
+
+    def pack(self, minibatch: Minibatch, parameters: CurrentParameters = None) -> Packed:
+        group = self.pack_together([minibatch], parameters)
+        return Packed(jax.tree.map(lambda array: array[0], group.batch), group, self.program.output_axes)
+
+    def pack_together(self, minibatches: Sequence[Minibatch], parameters: CurrentParameters = None) -> Group:
+        lot = self._lot(minibatches, parameters)
+        return self._fill(lot, lot.room(self._rooms), len(minibatches))
+
+    def groups(
+        self, minibatches: Iterable[Minibatch], most: int | None = None, parameters: CurrentParameters = None
+    ) -> Iterator[Group]:
+        """The minibatches in order, as many to a group as is good for speed, up to `most`."""
+        alone = self.program.measures_with_parameters or not self.program.repeats_well
+        source, waiting = iter(minibatches), deque[Minibatch]()
+        while taken := _take_similar(waiting, source, 1 if alone else most or MOST_MINIBATCHES):
+            lot = self._lot(taken, parameters)
+            room = lot.room(self._rooms)
+            size = self._group_sizes.setdefault(room, 1 << (len(taken) - 1).bit_length())
+            if len(taken) > size:
+                waiting.extendleft(reversed(taken[size:]))
+                lot = self._lot(taken[:size], parameters)
+            yield self._fill(lot, room, min(size, most or size))
+
+    @cached_property
+    def _measures(self) -> dict[str, tuple["Packer", Any]]:
+        return {
+            axis: (Packer(program), jit(lambda values, batch, program=program: program.run(values, batch).outputs[0]))
+            for axis, program in self.program.measures.items()
+        }
+
+    def _lot(self, minibatches: Sequence[Minibatch], parameters: CurrentParameters) -> "_Lot":
+        def flags_of(axis: str) -> np.ndarray:
+            packer, run = self._measures[axis]
+            values = packer.program.parameters()
+            if parameters and self.program.measures_with_parameters:
+                values = {name: value for name, value in parameters().items() if name in values}
+            packs = (packer.pack(minibatch, parameters) for minibatch in minibatches)
+            return np.concatenate([one.unpack(0, np.asarray(run(values, one.batch)))[0].ravel() for one in packs])
+
+        axes = self.program.axes
+        streams = {node.name: _joined([m.streams[node.name].lengths for m in minibatches]) for node in axes.inputs}
+        known_keys = [m.keys for m in minibatches if m.keys is not None]
+        keys = _joined(known_keys) if len(known_keys) == len(minibatches) else None
+        return _Lot(self.program, minibatches, axes.measure(streams, keys, flags_of))
+
+    def _fill(self, lot: "_Lot", room: Room, size: int) -> Group:
+        program, minibatches = self.program, lot.minibatches
+        placed = {axis: place(lot.table(axis, size, room.sequences), own) for axis, own in room.axes.items()}
+        samples = np.zeros(size, np.int32)
+        if counted := next((name for name in self._counted if name in minibatches[0].streams), None):
+            samples[: len(minibatches)] = [_sample_count(m.streams[counted].samples) for m in minibatches]
+        batch = Batch(
+            inputs={node.name: lot.rows(node, placed[node.axis or ""], room) for node in program.read_inputs},
+            layouts={axis: own.layout for axis, own in placed.items()},
+            lanes={axis: own.lanes for axis, own in placed.items() if own.lanes},
+            selected={
+                axis: placed[axis].spread(steps, np.int32)
+                for axis, steps in lot.measured.selected.items()
+                if axis in placed
+            },
+            samples=samples,
+            joins=lot.joins(size, room.sequences) if program.stateful else None,
+        )
+        return Group(batch, minibatches, lot.measured.lengths, [placed.get(axis or "") for axis in program.output_axes])
+
+
+@dataclass
+class _Lot:
+    """Some minibatches, measured."""
+
+    program: Program
+    minibatches: Sequence[Minibatch]
+    measured: Measured
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The number of sequences in each."""
+        names = [node.name for node in self.program.axes.inputs]
+        return np.array([len(m.streams[names[0]].lengths) if names else 0 for m in self.minibatches])
+
+    @cached_property
+    def sparse(self) -> dict[str, list[SparseRows]]:
+        parts = {
+            node.name: [m.streams[node.name].samples for m in self.minibatches] for node in self.program.read_inputs
+        }
+        return {name: own for name, own in parts.items() if isinstance(own[0], SparseRows)}  # type: ignore[misc]
+
+    @cached_property
+    def non_zeros(self) -> dict[str, np.ndarray]:
+        """For each sparse input, how many each sample has."""
+        return {name: _joined([p.pointers[1:] - p.pointers[:-1] for p in own]) for name, own in self.sparse.items()}
+
+    def table(self, axis: str, minibatches: int, sequences: int) -> np.ndarray:
+        table = np.zeros((minibatches, sequences), np.int32)
+        table[: len(self.counts)][np.arange(sequences) < self.counts[:, None]] = self.measured.lengths[axis]
+        return table
+
+    def room(self, rooms: Rooms) -> Room:
+        axes, most = self.program.axes, int(self.counts.max())
+        needs = {
+            axis: AxisNeed(self.table(axis, len(self.counts), most), axis in axes.looped, axis in axes.padded)
+            for axis in axes.used
+        }
+        entries = {name: max(len(part.indices) for part in own) for name, own in self.sparse.items()}
+        several = {name: count for name, count in entries.items() if self.non_zeros[name].max(initial=0) > 1}
+        return rooms.choose(Need(needs, most, several), entries)
+
+    def rows(self, node: Node, placed: Placed, room: Room) -> Any:
+        dtype = self.program.network.dtype
+        if node.name not in self.sparse:
+            return self._dense_rows(node, placed, dtype)
+        parts, non_zeros = self.sparse[node.name], self.non_zeros[node.name]
+        indices, values = _joined([part.indices for part in parts]), _joined([part.values for part in parts])
+        size, rows = placed.layout.mask.shape
+        slots = np.repeat(placed.slots, non_zeros)
+        width = room.entries.get(node.name)
+        if width is not None:
+            order = np.argsort(slots, kind="stable")
+            indices, values, row = indices[order], values[order], slots[order] % rows
+            minibatch, place_in_it = positions(np.array([len(part.indices) for part in parts]))
+            slots = minibatch * width + place_in_it
+        index, value = np.zeros((size, width or rows), np.int32), np.zeros((size, width or rows), dtype)
+        index.ravel()[slots], value.ravel()[slots] = indices, values
+        if width is None:
+            return OneHot(index, value, node.array_shape)  # type: ignore[arg-type]
+        sorted_rows = np.full((size, width), rows - 1, np.int32)
+        sorted_rows.ravel()[slots] = row
+        return Entries(sorted_rows, index, value, rows, node.array_shape)
+
+    def _dense_rows(self, node: Node, placed: Placed, dtype: np.dtype) -> np.ndarray:
+        size, rows = placed.layout.mask.shape
+        packed = np.empty((size, rows, *node.array_shape), dtype)
+        for own, order, minibatch in zip(packed.reshape(size, rows, -1), placed.layout.rows, self.minibatches):
+            samples = minibatch.streams[node.name].samples
+            assert isinstance(samples, np.ndarray)
+            count = len(samples)
+            own[order[:count] if placed.lanes else slice(count)] = samples
+            # A copy of a real sample cannot overflow where real samples do not.
+            own[count:] = samples[0] if count else 0
+        packed[len(self.minibatches) :] = 0
+        return packed
+
+    def joins(self, size: int, sequences: int) -> Joins:
+        all_pieces = [
+            minibatch.pieces or Pieces(np.arange(count), np.ones(count, bool), int(count))
+            for minibatch, count in zip(self.minibatches, self.counts)
+        ]
+        slot, continued = np.zeros((size, sequences), np.int32), np.zeros((size, sequences), bool)
+        last = np.full((size, all_pieces[0].row_count), -1, np.int32)
+        for index, (pieces, count) in enumerate(zip(all_pieces, self.counts)):
+            slot[index, :count], continued[index, :count] = pieces.rows, pieces.continued
+            np.maximum.at(last[index], pieces.rows, np.arange(count, dtype=np.int32))
+        return Joins(slot, continued, last)
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _sample_count(samples: np.ndarray | SparseRows) -> int:
+    return len(samples.pointers) - 1 if isinstance(samples, SparseRows) else len(samples)
+
+
+def _take_similar(waiting: deque[Minibatch], source: Iterator[Minibatch], most: int) -> list[Minibatch]:
+    """The next group's worth. It ends early rather than pad many small minibatches to the size of a large one."""
+    taken: list[Minibatch] = []
+    total = largest = widest = 0
+    while len(taken) < most and (minibatch := waiting.popleft() if waiting else next(source, None)):
+        parts = [stream.samples for stream in minibatch.streams.values()]
+        size = max(map(_sample_count, parts), default=0)
+        total, largest = total + size, max(largest, size)
+        widest = max(widest, sum(part.values.size if isinstance(part, SparseRows) else part.size for part in parts))
+        count = len(taken) + 1
+        if taken and (count * largest > min(MOST_SAMPLES, 2 * total + 256) or count * widest > MOST_VALUES):
+            waiting.appendleft(minibatch)
+            break
+        taken.append(minibatch)
+    return taken

@@ -1,0 +1,222 @@
+"""A network's outputs as a pure function of its parameters and a packed minibatch."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from brainpy.compiler import delays, sparse
+from brainpy.compiler.axes import Axes
+from brainpy.compiler.batch import Batch
+from brainpy.compiler.cells import streamline
+from brainpy.compiler.lowering import as_rows, lower
+from brainpy.compiler.primitives import Selected, layout_of
+from brainpy.compiler.recurrence import Cell, run_loop
+from brainpy.compiler.rewrite import rewrite
+from brainpy.graph.loops import Loop, schedule
+from brainpy.graph.node import Network, Node, reachable
+from brainpy.ops.leaves import SparseInputValue
+from brainpy.ops.sequences import Ratio
+from brainpy.ops.values import Scope, Training, Value
+
+Parameters = Mapping[str, Any]
+Carry = list[delays.Held]
+
+
+class Result(NamedTuple):
+    outputs: list[jax.Array]
+    """`[rows, *array_shape]` for an output with a dynamic axis, else `array_shape`."""
+    totals: jax.Array
+    """`[outputs, 2]`: each output's sum, and what a report divides it by."""
+    updates: dict[str, jax.Array]
+    """New values of the parameters that operations update themselves."""
+    carry: Carry | None
+
+
+class Program:
+    """Computes `outputs`, in inference unless `training` is given.
+
+    A `stateful` program takes sequences piece by piece, and hands its delays' state on in a carry. `platform` is
+    JAX's name for where it will run, and `plain_gradients` leaves loops to automatic differentiation, as a check.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        outputs: Sequence[Node],
+        training: Training | None = None,
+        stateful: bool = False,
+        platform: str | None = None,
+        plain_gradients: bool = False,
+    ) -> None:
+        self.network, self.outputs, self.training, self.stateful = network, list(outputs), training, stateful
+        self.platform = platform or _current_platform()
+        self.plain_gradients = plain_gradients
+        rewritten = rewrite(outputs, stateful)
+        self._roots = rewritten.outputs
+        streamline(self._roots)
+        self._nodes = reachable(self._roots)
+        self._delays = [node for node in self._nodes if node.op.delay] if stateful else []
+        self._order = self._with_cells(schedule(self._roots))
+        looped = {item.loop.nodes[0].axis for item in self._order if isinstance(item, Cell)}
+        self.axes = Axes(rewritten, self._nodes, looped)
+        self.output_axes = [node.axis for node in self._roots]
+        self.measures = {
+            axis: Program(network, [selection.flags], platform=self.platform)
+            for axis, selection in self.axes.selections.items()
+            if selection.rule is None
+        }
+        """For each axis whose flags the host cannot work out by rule, the program that computes them."""
+        self._originals = reachable(outputs, lambda node: node.inputs if node.value is None else ())
+        self.inputs = [node for node in self._originals if node.op.is_input]
+        self.read_inputs = [node for node in self._nodes if node.op.is_input]
+        self.learnable = [node for node in reachable(self.outputs[:1]) if node.op.learnable]
+
+    def _with_cells(self, order: list[Node | Loop]) -> list[Node | Cell]:
+        home = {node: item for item in order if isinstance(item, Loop) for node in item.nodes}
+        wanted = {source for node in self._nodes for source in node.inputs if home.get(source) is not home.get(node)}
+        wanted |= {*self._roots, *(node.inputs[0] for node in self._delays)}
+        return [Cell.of(item, wanted, self.training is not None) if isinstance(item, Loop) else item for item in order]
+
+    @property
+    def measures_with_parameters(self) -> bool:
+        """Whether learning can change the lengths on some axis."""
+        return any(program.learnable for program in self.measures.values())
+
+    @property
+    def repeats_well(self) -> bool:
+        """Whether it is as fast inside a loop over minibatches. On a CPU, convolutions are not."""
+        return self.platform != "cpu" or not any(node.op.name == "Convolution" for node in self._nodes)
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        """The stored arrays that it reads. Scalar constants are not among them: they are compiled in."""
+        read = {node.name for node in (*self._nodes, *self.learnable)}
+        read.update(name for program in self.measures.values() for name in program.parameters())
+        return {node.name: node.value for node in self._originals if node.value is not None and node.name in read}
+
+    @cached_property
+    def _stored(self) -> set[str]:
+        return {
+            node.name for node in self._originals if not node.op.is_input and not (node.inputs and node.value is None)
+        }
+
+    @cached_property
+    def _sparse_uses(self) -> dict[str, list[Node]]:
+        """For each learnable matrix that only ever multiplies inputs declared sparse, those products."""
+        uses = defaultdict(list)
+        for node in reachable(self._roots[:1]):
+            for source in node.inputs:
+                if source.op.learnable:
+                    uses[source].append(node)
+
+        def by_row(weight: Node, user: Node) -> bool:
+            product = user.op.product(user)
+            if not product or product.transposed or not isinstance(user.inputs[1].op, SparseInputValue):
+                return False
+            return weight.dims[-1] == product.inner == np.prod(user.inputs[1].dims)
+
+        return {weight.name: users for weight, users in uses.items() if all(by_row(weight, user) for user in users)}
+
+    @property
+    def sparse_parameters(self) -> set[str]:
+        return set(self._sparse_uses)
+
+    def initial_carry(self, slots: int) -> Carry:
+        return [
+            delays.Held(
+                np.zeros((slots, node.op.delay, *node.array_shape), self.network.dtype),  # type: ignore[arg-type]
+                np.zeros(slots, np.int32),  # type: ignore[arg-type]
+            )
+            for node in self._delays
+        ]
+
+    def run(self, parameters: Parameters, batch: Batch, key: Any = None, carry: Carry | None = None) -> Result:
+        return self._run(parameters, batch, key, carry, {})
+
+    def gradients(
+        self,
+        parameters: Parameters,
+        batch: Batch,
+        key: Any = None,
+        carry: Carry | None = None,
+        by_rows: Collection[str] = (),
+    ) -> tuple[dict[str, Any], Result]:
+        """The gradient of the first output's sum; for the sparse parameters in `by_rows`, as a `RowGradient`."""
+        uses = [(name, user, batch.inputs[user.inputs[1].name]) for name in by_rows for user in self._sparse_uses[name]]
+        zeros = [
+            jnp.zeros(sparse.probe_shape(rows, parameters[name].shape), self.network.dtype) for name, _, rows in uses
+        ]
+        learnt = {node.name: parameters[node.name] for node in self.learnable if node.name not in by_rows}
+
+        def total(learnt: Parameters, probes: list[jax.Array]) -> tuple[jax.Array, Result]:
+            probed = {user: probe for (_, user, _), probe in zip(uses, probes)}
+            result = self._run({**parameters, **learnt}, batch, key, carry, probed)
+            return Value(result.outputs[0], batch.layouts.get(self.output_axes[0] or "")).total(), result
+
+        (gradients, probes), result = jax.grad(total, (0, 1), has_aux=True)(learnt, zeros)
+        for name in by_rows:
+            own = [(rows, probe) for (owner, _, rows), probe in zip(uses, probes) if owner == name]
+            gradients[name] = sparse.row_gradient(own, parameters[name].shape)
+        return gradients, result
+
+    def _run(
+        self, parameters: Parameters, batch: Batch, key: Any, carry: Carry | None, probes: Mapping[Node, jax.Array]
+    ) -> Result:
+        batch = jax.tree.map(jnp.asarray, batch)
+        scope = Scope(self.network.dtype, self.training, key, batch.layouts)
+        held = dict(zip(self._delays, jax.tree.map(jnp.asarray, carry or []), strict=True))
+        values: dict[Node, Value] = {}
+
+        def fill(delay: Node) -> jax.Array:
+            initial = as_rows(values[delay.inputs[1]], delay)
+            if batch.joins is None:
+                return initial
+            return delays.resumed(delay, initial, held[delay], batch.joins, layout_of(delay, batch.layouts))
+
+        def compute(node: Node) -> Any:
+            if node.op.is_input:
+                return batch.inputs[node.name]
+            if node.value is not None or node.op.name == "LearnableParameter":
+                return jnp.asarray(parameters[node.name] if node.name in self._stored else node.value, scope.dtype)
+            if isinstance(node.op, Selected):
+                return batch.selected[node.name].astype(scope.dtype)[:, None]
+            if node.op.delay:
+                rows = sparse.dense(values[node.inputs[0]].array)
+                return delays.shifted(node, rows, fill(node), layout_of(node, batch.layouts))
+            return lower(node, [values[source] for source in node.inputs], scope, probes.get(node))
+
+        for item in self._order:
+            if isinstance(item, Cell):
+                axis = item.loop.nodes[0].axis or ""
+                fills = [fill(delay) for delay in item.loop.delays]
+                outputs = run_loop(item, values, fills, batch.lanes[axis], scope, self.plain_gradients)
+                values.update((node, Value(rows, batch.layouts[axis])) for node, rows in zip(item.outputs, outputs))
+            else:
+                values[item] = Value(compute(item), batch.layouts[item.axis] if item.axis else None)
+
+        def dense(node: Node) -> Value:
+            return Value(jnp.asarray(sparse.dense(values[node].array)), values[node].layout)
+
+        def report(node: Node) -> list[Any]:
+            if isinstance(node.op, Ratio):
+                return [dense(source).total() for source in node.inputs]
+            return [dense(node).total(), batch.layouts[node.axis].count if node.axis else batch.samples]
+
+        if batch.joins is not None:
+            carry = [
+                delays.remembered(
+                    node, dense(node.inputs[0]).array, memory, batch.joins, layout_of(node, batch.layouts)
+                )
+                for node, memory in held.items()
+            ]
+        totals = jnp.array([report(node) for node in self._roots], scope.dtype)
+        return Result([dense(node).array for node in self._roots], totals, scope.updates, carry)
+
+
+def _current_platform() -> str:
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(device, "platform", device) or jax.default_backend()

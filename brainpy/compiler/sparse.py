@@ -1,0 +1,71 @@
+"""Sparse inputs: products with them are gathers, and the gradients of those products have few rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from brainpy.ops.values import OneHot, static
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Entries:
+    """Sparse rows with any number of non-zeros each, sorted by row. Spare entries have the value 0."""
+
+    row: Any
+    index: Any
+    value: Any
+    rows: int = static()
+    shape: tuple[int, ...] = static()
+    """The array shape of a dense sample."""
+
+    def dense(self) -> jax.Array:
+        flat = jnp.zeros((self.rows, math.prod(self.shape)), self.value.dtype).at[self.row, self.index].add(self.value)
+        return flat.reshape((self.rows, *self.shape))
+
+
+Sparse = OneHot | Entries
+
+
+class RowGradient(NamedTuple):
+    """A gradient that is zero but for `values` in the distinct `rows`. Spare entries lie past the last row."""
+
+    rows: jax.Array
+    values: jax.Array
+
+
+def dense(rows: Any) -> jax.Array:
+    return rows.dense() if isinstance(rows, Sparse) else rows
+
+
+def is_thin(rows: Any) -> bool:
+    """Whether gathering beats a dense product."""
+    if isinstance(rows, Entries):
+        return 32 * rows.index.size < rows.rows * math.prod(rows.shape)
+    return isinstance(rows, OneHot)
+
+
+def times(rows: Sparse, matrix: jax.Array, probe: jax.Array | None = None) -> jax.Array:
+    """`rows @ matrix`. The gradient of `probe`, zeros of `probe_shape`, is that of the matrix rows taken."""
+    taken = matrix.at[rows.index].get(mode="promise_in_bounds")
+    scaled = (taken if probe is None else taken + probe) * rows.value[:, None]
+    if isinstance(rows, OneHot):
+        return scaled
+    return jax.ops.segment_sum(scaled, rows.row, rows.rows, indices_are_sorted=True)
+
+
+def probe_shape(rows: Sparse, matrix_shape: tuple[int, ...]) -> tuple[int, int]:
+    return len(rows.index), math.prod(matrix_shape) // math.prod(rows.shape)
+
+
+def row_gradient(uses: Sequence[tuple[Sparse, jax.Array]], shape: tuple[int, ...]) -> RowGradient:
+    """Add up, by row of a parameter, the gradients of the probes in its products."""
+    index = jnp.concatenate([jnp.where(rows.value != 0, rows.index, shape[0]) for rows, _ in uses])
+    size = min(len(index), shape[0] + 1)
+    distinct, place = jnp.unique(index, return_inverse=True, size=size, fill_value=shape[0])
+    values = jax.ops.segment_sum(jnp.concatenate([gradient for _, gradient in uses]), place, size)
+    return RowGradient(distinct, values.reshape((size, *shape[1:])))
