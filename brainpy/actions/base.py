@@ -11,6 +11,7 @@ import numpy as np
 
 from brainpy.actions.settings import RunOptions
 from brainpy.config import Block, TopLevel
+from brainpy.config.block import Contents
 from brainpy.errors import BrainpyError, Note, Span
 from brainpy.graph.node import DEFAULT_AXIS, Network, Node
 
@@ -27,6 +28,10 @@ _REFUSED_BUILDERS = {
 
 class NotYetWritten(Exception):
     """A check needs a file that an earlier command will write. It is repeated once that command has run."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.path = path
 
 
 @dataclass
@@ -81,7 +86,7 @@ class Run:
         self.thorough = thorough
         """Whether checks read all of the data, as `brainpy check` does."""
         self._earlier: dict[Action, Network | None] | None = None
-        self._built: dict[object, tuple[Seeds, Seeds, Network]] = {}
+        self._built: dict[Contents, tuple[Seeds, Seeds, Network]] = {}
         self._loaded: dict[Path, Network] = {}
 
     @cached_property
@@ -95,6 +100,7 @@ class Run:
         """Run checks on a copy of the seeds. Enter each checked action, with its network, in the yielded table."""
         seeds, self.seeds = self.seeds, self.seeds.copy()
         self._earlier = {}
+        self._loaded.clear()
         try:
             yield self._earlier
         finally:
@@ -134,7 +140,7 @@ class Run:
                 if stand_in and network and "train" in action.names:
                     return network
                 raise NotYetWritten(path)
-        network = load_model(path, span, self.dtype)
+        network = self._loaded.get(path) or load_model(path, span, self.dtype)
         if stand_in:
             self._loaded[path] = network
         return network
@@ -191,7 +197,7 @@ class Run:
         from brainpy.script import BuildSettings, build_network, build_simple_network
 
         before = self.seeds.copy()
-        if (checked := self._built.pop(block.contents, None)) and vars(checked[0]) == vars(before):
+        if (checked := self._built.pop(block.contents, None)) and checked[0] == before:
             _, after, network = checked
             self.seeds = after.copy()
         else:

@@ -42,6 +42,10 @@ class CommandOptions(Options):
     )
 
 
+def wants_cpu(device_id: int | str) -> bool:
+    return device_id == "cpu" or (isinstance(device_id, int) and device_id < 0)
+
+
 ignored_keys(
     "Top level",
     [

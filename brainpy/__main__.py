@@ -1,0 +1,5 @@
+"""`python -m brainpy`."""
+
+from brainpy.cli import main
+
+main()
