@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
@@ -80,6 +80,10 @@ class Network:
     def values(self) -> dict[str, np.ndarray]:
         """Every stored array, learnable or not, by node name."""
         return {node.name: node.value for node in self.nodes if node.value is not None}
+
+
+def is_known(shape: Shape | None) -> TypeGuard[Shape]:
+    return shape is not None and INFERRED not in shape
 
 
 def show_shape(shape: Shape) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from brainpy.graph.node import Node, Shape
+from brainpy.graph.node import Node, Shape, is_known
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,14 @@ class Op:
     """Inputs that are parameters which the operation itself updates in training."""
     pads_sequences: ClassVar[bool] = False
     """`lower_minibatch` calls `Layout.padded`."""
+    mixes_axes: ClassVar[bool] = False
+    """`lower_minibatch` takes each input in its own layout, so their sequences may differ in length."""
+    works_per_step: ClassVar[bool] = False
+    """`lower_minibatch` treats rows alike and apart, so a loop may call it on one step's rows."""
+    precomputed: ClassVar[bool] = False
+    """Its value is a statistic of the training data, found before the first epoch and then stored."""
+    has_perplexity: ClassVar[bool] = False
+    """It is a cross-entropy, so that the exponential of its average means something."""
     is_input: ClassVar[bool] = False
     """A reader supplies its value."""
 
@@ -52,10 +60,25 @@ class Op:
         """The node's shape, or None while its inputs' shapes do not tell. May fill in inputs' inferred sizes.
 
         Runs again and again until nothing changes. Raises `BrainpyError` for operands that cannot fit.
+        Most operations keep this method and override the two that it calls.
         """
-        raise NotImplementedError
+        self.supply_sizes(*node.inputs)
+        if all(is_known(source.shape) for source in node.inputs):
+            return self.output_shape(*(source.dims for source in node.inputs))
+        return None
 
-    def dynamic_axis(self, node: Node) -> str | None:
+    def supply_sizes(self, *inputs: Node) -> None:
+        """Give parameters among the inputs the sizes that they leave to be inferred."""
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def guess(self, node: Node) -> Shape | None:
+        """The likely shape while an input's is unknown, to get started on a loop whose delays state none."""
+        return None
+
+    def axis_of(self, node: Node) -> str | None:
+        """The dynamic axis that the node lies on."""
         if self.sums_minibatch:
             return None
         return next((source.axis for source in node.inputs if source.axis), None)
@@ -73,5 +96,5 @@ class Op:
         raise NotImplementedError
 
     def expand(self, node: Node) -> Node | None:
-        """An equivalent subgraph of simpler operations over `node.inputs`, whose shapes are known."""
+        """An equivalent subgraph of simpler operations over `node.inputs`, whose shapes are known. Its root is new."""
         return None

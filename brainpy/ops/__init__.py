@@ -1,0 +1,61 @@
+"""Every operation, defined once: its attributes, its shape rule, and a lowering to JAX or an expansion into others."""
+
+from brainpy.errors import BrainpyError, Span, suggest
+from brainpy.graph.op import Op
+from brainpy.ops import (  # noqa: F401  (importing a module registers its operations)
+    convolution,
+    criteria,
+    crop,
+    dropout,
+    elementwise,
+    leaves,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    sequences,
+    shapes,
+)
+from brainpy.ops.leaves import constant
+from brainpy.ops.registry import OPERATIONS
+
+__all__ = ["LEFT_OUT", "OLD_NAMES", "OPERATIONS", "constant", "operation"]
+
+OLD_NAMES = {
+    "ColumnElementTimes": "ElementTimes",
+    "Delay": "PastValue",
+    "ELU": "ExponentialLinearUnit",
+    "ErrorPrediction": "ClassificationError",
+    "PerDimMeanVarDeNormalizationNode": "PerDimMeanVarDeNormalization",
+    "PerDimMeanVarNormalizationNode": "PerDimMeanVarNormalization",
+    "RNN": "OptimizedRNNStack",
+    "ReconcileMBLayout": "ReconcileDynamicAxis",
+    "RowElementTimes": "ElementTimes",
+    "RowSlice": "Slice",
+    "Scale": "ElementTimes",
+    "Transpose": "TransposeDimensions",
+}
+
+_LATTICES = "lattice training is left out; ForwardBackward (CTC) needs no lattices"
+_RANKING = "the ranking criteria are left out"
+LEFT_OUT = {
+    "GMMLogLikelihood": "Gaussian mixtures are left out; write the likelihood with ReduceLogSum",
+    "LambdaRank": _RANKING,
+    "LatticeSequenceWithSoftmax": _LATTICES,
+    "NCEBasedCrossEntropyWithSoftmax": "noise-contrastive training is left out; use CrossEntropyWithSoftmax",
+    "NDCG1Eval": _RANKING,
+    "QuantizedTimes": "quantised products are left out; use Times",
+    "ROIPooling": "pooling over regions of interest is left out",
+    "SequenceDecoder": _LATTICES,
+    "SequenceWithSoftmax": _LATTICES,
+}
+"""CNTK's operations that brainpy lacks, each with what to tell the user."""
+
+
+def operation(name: str, span: Span | None = None) -> type[Op]:
+    """The operation that a script or a model file calls `name`."""
+    if name in LEFT_OUT:
+        raise BrainpyError(f"the operation {name} is not supported", span, LEFT_OUT[name])
+    if found := OPERATIONS.get(OLD_NAMES.get(name, name)):
+        return found
+    raise BrainpyError(f"unknown operation '{name}'", span, suggest(name, OPERATIONS))

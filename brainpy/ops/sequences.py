@@ -55,7 +55,7 @@ class PastValue(Op):
                 f"which does not fit the delayed value's {show_shape(shape)}"
             )
 
-    def dynamic_axis(self, node: Node) -> str | None:
+    def axis_of(self, node: Node) -> str | None:
         return node.inputs[0].axis
 
 
@@ -80,7 +80,7 @@ class Where(Op):
             raise BrainpyError(f"flags are one number a step, but '{flags.name}' is {show_shape(shape)}")
         return (1,)
 
-    def dynamic_axis(self, node: Node) -> str | None:
+    def axis_of(self, node: Node) -> str | None:
         return node.name
 
     @staticmethod
@@ -108,7 +108,7 @@ class PackedIndex(Op):
     def infer(self, node: Node) -> Shape | None:
         return (1,)
 
-    def dynamic_axis(self, node: Node) -> str | None:
+    def axis_of(self, node: Node) -> str | None:
         return node.inputs[1].axis
 
 
@@ -125,7 +125,7 @@ class GatherPacked(Op):
             return shape
         return shape[:-1] or (1,)
 
-    def dynamic_axis(self, node: Node) -> str | None:
+    def axis_of(self, node: Node) -> str | None:
         return node.inputs[0].axis
 
 
@@ -139,7 +139,7 @@ class ScatterPacked(Op):
     def infer(self, node: Node) -> Shape | None:
         return _known(node.inputs[2].shape)
 
-    def dynamic_axis(self, node: Node) -> str | None:
+    def axis_of(self, node: Node) -> str | None:
         return node.inputs[0].axis
 
 
@@ -153,7 +153,7 @@ class ReconcileDynamicAxis(Op):
     def infer(self, node: Node) -> Shape | None:
         return _known(node.inputs[0].shape)
 
-    def dynamic_axis(self, node: Node) -> str | None:
+    def axis_of(self, node: Node) -> str | None:
         return node.inputs[1].axis
 
 
@@ -167,7 +167,7 @@ class Ratio(Op):
     def infer(self, node: Node) -> Shape | None:
         return (1,)
 
-    def dynamic_axis(self, node: Node) -> str | None:
+    def axis_of(self, node: Node) -> str | None:
         return None
 
     def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> object:

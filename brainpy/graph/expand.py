@@ -1,0 +1,39 @@
+"""A copy of a graph in which operations that are defined by others have been replaced by those."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from brainpy.graph.infer import settle
+from brainpy.graph.node import Node, reachable
+
+
+def expanded(roots: Iterable[Node]) -> dict[Node, Node]:
+    """Each inferred node under the roots, mapped to its counterpart in the copy, which has its name and shape."""
+    copies = {node: replace(node) for node in reachable(roots)}
+    for copy in copies.values():
+        copy.inputs = [copies[source] for source in copy.inputs]
+    pending = list(copies.values())
+    known = set(pending)
+    names = {node.name.lower() for node in pending}
+    while pending:
+        node = pending.pop()
+        if (root := node.op.expand(node)) is None:
+            continue
+        parts = reachable([root], lambda part: [source for source in part.inputs if source not in known])[:-1]
+        # The node takes the root's place, so that links to it, and those of a loop back to the root, stay right.
+        node.op, node.inputs, node.value = root.op, root.inputs, root.value
+        for number, part in enumerate(parts):
+            part.inputs = [node if source is root else source for source in part.inputs]
+            part.name = part.name or _unique(f"{node.name}.{part.op.name}{number}", names)
+            part.span = node.span
+        known.update(parts)
+        settle([*parts, node])
+        pending += [*parts, node]
+    return copies
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    while name.lower() in taken:
+        name += "_"
+    taken.add(name.lower())
+    return name

@@ -1,0 +1,163 @@
+"""Shapes and dynamic axes: propagated until nothing changes, then checked strictly.
+
+Shapes flow both ways, since consumers complete their parameters' shapes, and round loops. A node is looked at again
+only when an input has changed, which keeps the work near linear in the size of the graph.
+"""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from brainpy.errors import BrainpyError
+from brainpy.graph.explain import explained, label
+from brainpy.graph.loops import schedule
+from brainpy.graph.node import INFERRED, Node, Shape, is_known, reachable, show_shape
+
+MOST_CHANGES = 16
+"""How often a node's shape may change before its loop is taken to have no consistent shape."""
+MOST_ELEMENTS = 2**31 - 1
+"""Of one sample of a computed node: indices into it are 32-bit."""
+
+
+def infer(nodes: Iterable[Node]) -> None:
+    """Set the shape and dynamic axis of the nodes and all below them, or raise for the first that does not fit."""
+    order = reachable(nodes)
+    for node in order:
+        _check_arity(node)
+        if node.inputs:
+            node.shape = node.axis = None
+    schedule(order)
+    settle(order)
+
+
+def infer_partial(node: Node) -> Shape | None:
+    """The node's shape as far as a graph under construction tells it. Delays may still lack their inputs."""
+    unsettled = reachable([node], lambda n: () if is_known(n.shape) else n.inputs)
+    _propagate_shapes([n for n in unsettled if not is_known(n.shape)])
+    return node.shape
+
+
+def settle(order: Sequence[Node]) -> None:
+    """Infer and check just these nodes, listed inputs first. Their other inputs must have been inferred."""
+    _propagate_axes(order)
+    _propagate_shapes(order)
+    for node in order:
+        _check_rule(node)
+    # A parameter left open explains the computed nodes above it, unless it waits for a delay's shape itself.
+    unknown = [node for node in order if not is_known(node.shape)]
+    if unknown:
+        raise _undetermined(next((node for node in unknown if node.op.delay and not _is_fed(node)), unknown[0]))
+
+
+class _Worklist:
+    """Nodes to look at, earliest first."""
+
+    def __init__(self, order: Sequence[Node]) -> None:
+        self._order = order
+        self._heap = list(range(len(order)))
+        self._queued = set(self._heap)
+        self._changes: Counter[Node] = Counter()
+        self._consumers: dict[Node, list[int]] = defaultdict(list)
+        for place, node in enumerate(order):
+            for source in node.inputs:
+                self._consumers[source].append(place)
+
+    def __bool__(self) -> bool:
+        return bool(self._heap)
+
+    def pop(self) -> tuple[int, Node]:
+        place = heapq.heappop(self._heap)
+        self._queued.remove(place)
+        return place, self._order[place]
+
+    def changed(self, node: Node) -> None:
+        self._changes[node] += 1
+        if self._changes[node] <= MOST_CHANGES:
+            for place in self._consumers[node]:
+                if place not in self._queued:
+                    self._queued.add(place)
+                    heapq.heappush(self._heap, place)
+
+
+def _propagate_axes(order: Sequence[Node]) -> None:
+    work = _Worklist(order)
+    while work:
+        _, node = work.pop()
+        if (axis := node.op.axis_of(node)) != node.axis:
+            node.axis = axis
+            work.changed(node)
+
+
+def _propagate_shapes(order: Sequence[Node]) -> None:
+    work = _Worklist(order)
+    guesses: list[tuple[bool, int, Shape]] = []
+    while work or guesses:
+        if work:
+            place, node = work.pop()
+            before = [source.shape for source in node.inputs]
+            shape = _attempt(node)
+            for source, old in zip(node.inputs, before):
+                if source.shape != old:
+                    work.changed(source)
+            if shape is None and node.shape is None and (guess := node.op.guess(node)) is not None:
+                # A size of 1 may be about to broadcast, so such guesses come last.
+                heapq.heappush(guesses, (1 in guess or not guess, place, guess))
+        else:
+            _, place, guess = heapq.heappop(guesses)
+            node = order[place]
+            shape = guess if node.shape is None else None
+        if shape is not None and shape != node.shape:
+            node.shape = shape
+            work.changed(node)
+
+
+def _attempt(node: Node) -> Shape | None:
+    """What the shape rule says so far. A misfit may be due to a provisional shape, so it is reported only later."""
+    if not _has_arity(node):
+        stated = getattr(node.op, "shape", None)
+        return stated if node.op.delay and is_known(stated) else None
+    try:
+        return node.op.infer(node)
+    except BrainpyError:
+        return None
+
+
+def _has_arity(node: Node) -> bool:
+    fewest, most = node.op.arity
+    return fewest <= len(node.inputs) <= (math.inf if most is None else most)
+
+
+def _check_arity(node: Node) -> None:
+    if not _has_arity(node):
+        fewest, most = node.op.arity
+        wanted = f"at least {fewest}" if most is None else str(most) if most == fewest else f"{fewest} to {most}"
+        noun = "input" if (most or fewest) == 1 else "inputs"
+        raise BrainpyError(f"{label(node)} takes {wanted} {noun}, not {len(node.inputs)}", node.span)
+
+
+def _check_rule(node: Node) -> None:
+    try:
+        shape = node.op.infer(node)
+        if node.op.delay and node.axis is None:
+            raise BrainpyError("its input is not a sequence", hint="only values that depend on an Input have steps")
+        if shape is not None and node.shape is not None and shape != node.shape:
+            raise BrainpyError("its shape changes each time round the loop that it is part of")
+        if shape is not None and math.prod(shape) > MOST_ELEMENTS:
+            raise BrainpyError(f"its shape {show_shape(shape)} has more than {MOST_ELEMENTS:,} elements")
+    except BrainpyError as error:
+        raise explained(node, error) from None
+
+
+def _is_fed(delay: Node) -> bool:
+    """Whether its input lies outside any loop through it, so that the delay is not what lacks a shape."""
+    return delay not in reachable(delay.inputs, lambda n: () if is_known(n.shape) else n.inputs)
+
+
+def _undetermined(node: Node) -> BrainpyError:
+    if node.op.delay:
+        hint = "state it as the first argument, as in PastValue (300, h)"
+    else:
+        hint = f"state the sizes: Inferred ({INFERRED}) works only where the operation that reads it tells them"
+    so_far = f" beyond {show_shape(node.shape)}" if node.shape else ""
+    return BrainpyError(f"cannot infer the shape of {label(node)}{so_far}", node.span, hint)

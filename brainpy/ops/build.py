@@ -1,0 +1,36 @@
+"""Shorthand for the subgraphs that expansions and model readers build."""
+
+from brainpy.graph.node import Node
+from brainpy.graph.op import Op
+from brainpy.ops.registry import OPERATIONS
+
+
+def apply(operation: Op | str, *inputs: Node, **attributes: object) -> Node:
+    """A new node, from an operation or from its name and attributes."""
+    return Node(OPERATIONS[operation](**attributes) if isinstance(operation, str) else operation, list(inputs))
+
+
+def plus(a: Node, b: Node) -> Node:
+    return apply("Plus", a, b)
+
+
+def minus(a: Node, b: Node) -> Node:
+    return apply("Minus", a, b)
+
+
+def times(a: Node, b: Node) -> Node:
+    """Element by element."""
+    return apply("ElementTimes", a, b)
+
+
+def reshaped(x: Node, *shape: int) -> Node:
+    return apply("Reshape", x, shape=shape)
+
+
+def sliced(x: Node, begin: int, end: int, axis: int = 1) -> Node:
+    return apply("Slice", x, begin_index=(begin,), end_index=(end,), axis=(axis,))
+
+
+def reduced(x: Node, reduction: str = "Sum") -> Node:
+    """Over the whole of each sample."""
+    return apply("ReduceElements", x, reduction_op=reduction)

@@ -1,0 +1,193 @@
+"""Criteria that compare each sample with its label and sum over the minibatch. Labels come first."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import INFERRED, Node, Shape, is_known
+from brainpy.graph.op import Op
+from brainpy.ops.build import apply, minus, plus, reshaped, times
+from brainpy.ops.leaves import constant
+from brainpy.ops.reductions import first_maximum
+from brainpy.ops.registry import op
+from brainpy.ops.rules import complete_each_other, require_same_size, require_scalar
+from brainpy.ops.values import OneHot, Scope, Value
+
+
+class Criterion(Op):
+    """Its first two inputs have the same size."""
+
+    arity: Any = (2, 2)
+    sums_minibatch = True
+
+    def supply_sizes(self, *inputs: Node) -> None:
+        complete_each_other(*inputs[:2])
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        require_same_size(*shapes[:2], hint="the last layer needs as many outputs as the labels have dimensions")
+        return (1,)
+
+
+def _vectors(node: Node) -> list[Node]:
+    return [reshaped(source, INFERRED) for source in node.inputs]
+
+
+def _flat(labels: jax.Array | OneHot) -> jax.Array | OneHot:
+    return labels if isinstance(labels, OneHot) else labels.reshape(-1)
+
+
+def _require_classes(scores: Shape, instead: str) -> None:
+    if math.prod(scores) == 1:
+        raise BrainpyError(
+            "there is a single output, which always wins, so the result would always be 0",
+            hint=f"give each class an output; or, for a yes-or-no label, use {instead}",
+        )
+
+
+@op("CrossEntropyWithSoftmax")
+class CrossEntropyWithSoftmax(Criterion):
+    """-sum (y .* LogSoftmax (z)). The gradient is Softmax (z) - y, even for labels that do not sum to 1."""
+
+    one_hot_inputs = (0,)
+    has_perplexity = True
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        result = super().output_shape(*shapes)
+        _require_classes(shapes[1], "CrossEntropyWithSigmoid (label, z)")
+        return result
+
+    def lower(self, node: Node, *inputs: Any) -> Any:
+        labels, z = inputs
+        return _softmax_cross_entropy(_flat(labels), z.reshape(-1)).reshape(1)
+
+
+@jax.custom_vjp
+def _softmax_cross_entropy(labels: Any, z: jax.Array) -> jax.Array:
+    return _softmax_cross_entropy_forward(labels, z)[0]
+
+
+def _softmax_cross_entropy_forward(labels: Any, z: jax.Array) -> tuple[jax.Array, tuple[Any, ...]]:
+    top = z.max()
+    log_sum = jnp.log(jnp.exp(z - top).sum())
+    if isinstance(labels, OneHot):
+        loss = labels.value * (top - jnp.take(z, labels.index, mode="clip") + log_sum)
+    else:
+        loss = (labels * (top - z + log_sum)).sum()
+    return loss, (labels, z, top, log_sum)
+
+
+def _softmax_cross_entropy_backward(saved: tuple[Any, ...], gradient: jax.Array) -> tuple[Any, jax.Array]:
+    labels, z, top, log_sum = saved
+    log_p = z - top - log_sum
+    if isinstance(labels, OneHot):
+        return None, gradient * (jnp.exp(log_p) - labels.dense().reshape(-1))
+    return -gradient * log_p, gradient * (jnp.exp(log_p) - labels)
+
+
+_softmax_cross_entropy.defvjp(_softmax_cross_entropy_forward, _softmax_cross_entropy_backward)
+
+
+@op("ClassificationError")
+class ClassificationError(Criterion):
+    """1 for each sample whose label is not among its highest scores; a third input says how many count."""
+
+    arity = (2, 3)
+    one_hot_inputs = (0,)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        result = super().output_shape(*shapes)
+        _require_classes(shapes[1], "NotEqual (label, Greater (z, Constant (0)))")
+        for top_n in shapes[2:]:
+            require_scalar(top_n, "topN")
+        return result
+
+    def lower(self, node: Node, *inputs: Any) -> Any:
+        labels, z, *top_n = inputs
+        z = jax.lax.stop_gradient(z).reshape(-1)
+        if isinstance(labels, OneHot):
+            # Unless the one value is positive, the first maximum is the first zero.
+            label = jnp.where(labels.value > 0, labels.index, (labels.value < 0) & (labels.index == 0))
+        else:
+            label = first_maximum(labels)
+        score = jnp.take(z, label, mode="clip")
+        ahead = ~(z <= score) | ((z == score) & (jnp.arange(z.size) < label))
+        return (ahead.astype(z.dtype).sum() >= (top_n[0].reshape(()) if top_n else 1)).astype(z.dtype).reshape(1)
+
+
+@op("CrossEntropy")
+class CrossEntropy(Criterion):
+    """-sum (y .* Log (p)), for probabilities p."""
+
+    has_perplexity = True
+
+    def expand(self, node: Node) -> Node:
+        labels, p = _vectors(node)
+        return apply("SumElements", apply("Negate", times(labels, apply("Log", p))))
+
+
+@op("SquareError")
+class SquareError(Criterion):
+    """The sum of the squared differences."""
+
+    def expand(self, node: Node) -> Node:
+        difference = minus(*_vectors(node))
+        return apply("SumElements", times(difference, difference))
+
+
+@op("CrossEntropyWithSigmoid")
+class CrossEntropyWithSigmoid(Criterion):
+    """Extension: the cross-entropy of each label with Sigmoid (z), summed; it cannot overflow."""
+
+    def expand(self, node: Node) -> Node:
+        labels, z = _vectors(node)
+        return apply("SumElements", minus(apply("LogPlus", z, constant(0.0)), times(labels, z)))
+
+
+@op("Logistic")
+class Logistic(Criterion):
+    """-Log (p) where the label is 1 and -Log (1 - p) where it is 0. A third input weights the samples."""
+
+    arity = (2, 3)
+
+    def infer(self, node: Node) -> Shape | None:
+        for weights in node.inputs[2:]:
+            if is_known(weights.shape) and is_known(labels := node.inputs[0].shape) and math.prod(weights.shape) > 1:
+                require_same_size(labels, weights.shape)
+        return super().infer(node)
+
+    def expand(self, node: Node) -> Node:
+        labels, p, *weights = _vectors(node)
+        one = constant(1.0)
+        right = plus(times(labels, p), times(minus(one, labels), minus(one, p)))
+        losses = apply("Negate", apply("Log", right))
+        return apply(WeightedTotal(), losses, *weights) if weights else apply("SumElements", losses)
+
+
+@op("WeightedTotal")
+class WeightedTotal(Op):
+    """Extension: a sum with weights that are scaled to average 1, though not in the gradient. For `Logistic`."""
+
+    arity = (2, 2)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if math.prod(shapes[1]) > 1 or len(shapes[1]) > len(shapes[0]):
+            require_same_size(*shapes)
+        return (1,)
+
+    def axis_of(self, node: Node) -> str | None:
+        return None
+
+    def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> Any:
+        losses, weights = inputs
+        layout = losses.layout or weights.layout
+        fixed = jax.lax.stop_gradient(weights.array)
+        product = losses.array * fixed
+        total = Value(product, layout).total()
+        count = layout.count.astype(total.dtype) if layout else 1
+        weight = Value(fixed, weights.layout).total() * (1 if weights.layout else count)
+        count, weight = scope.over_workers((count, weight))
+        scaled = total * count / jnp.where(weight == 0, 1, weight)
+        return (total + jax.lax.stop_gradient(scaled - total)).reshape(1)

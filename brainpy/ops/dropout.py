@@ -1,0 +1,59 @@
+"""Dropout."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import Node, Shape
+from brainpy.graph.op import Op
+from brainpy.ops.registry import op
+from brainpy.ops.values import Scope, Value
+
+
+@op("Dropout")
+class Dropout(Op):
+    """In training, zero a random share of the elements and scale up the rest; otherwise the input itself.
+
+    Extensions: a `rate` of its own in place of SGD's `dropoutRate`, no scaling without `rescale`, and `wholeSamples`.
+    """
+
+    rate: float | None = None
+    rescale: bool = True
+    whole_samples: bool = False
+
+    works_per_step = True
+
+    def infer(self, node: Node) -> Shape | None:
+        if self.rate is not None and not 0 <= self.rate < 1:
+            raise BrainpyError(f"the rate is the share that is dropped, from 0 to below 1, not {self.rate:g}")
+        return super().infer(node)
+
+    def lower(self, node: Node, *inputs: Any) -> Any:
+        return inputs[0]
+
+    def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> Any:
+        x = inputs[0].array
+        rate = scope.training and (scope.training.dropout_rate if self.rate is None else self.rate)
+        if not rate:
+            return x
+        sample_rank = len(node.dims)
+        shape = x.shape[: x.ndim - sample_rank] + (1,) * sample_rank if self.whole_samples else x.shape
+        keep = _random_words(scope.random_key(node), shape) >= np.uint32(rate * 2**32)
+        return jnp.where(keep, x * (1 / (1 - rate)) if self.rescale else x, 0)
+
+
+def _random_words(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """A keyed hash of each element's number: MurmurHash3's finaliser, twice.
+
+    It fuses with its consumer and takes a few vector instructions, where JAX's Threefry takes over a hundred.
+    """
+    words = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    for part in jax.random.key_data(key)[-2:]:
+        words ^= part
+        words = (words ^ words >> 16) * np.uint32(0x85EBCA6B)
+        words = (words ^ words >> 13) * np.uint32(0xC2B2AE35)
+    return words

@@ -1,0 +1,195 @@
+"""Normalising by statistics: those of the whole training set, and those of each minibatch."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import Node, Shape, is_known, show_shape
+from brainpy.graph.op import Op
+from brainpy.ops.build import apply, minus, plus, reshaped, times
+from brainpy.ops.leaves import LearnableParameter
+from brainpy.ops.registry import op
+from brainpy.ops.rules import (
+    complete,
+    complete_each_other,
+    require_at_least,
+    require_choice,
+    require_same_size,
+    require_scalar,
+)
+from brainpy.ops.values import Layout, Scope, Training, Value
+from brainpy.ops.windows import CHANNELS_LAST
+
+SMALLEST_VARIANCE = 1e-10
+
+
+@op("Mean")
+class Mean(Op):
+    """Each element's mean over the training data."""
+
+    precomputed = True
+
+    def axis_of(self, node: Node) -> str | None:
+        return None
+
+    def from_moments(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """The value to store, from the input's mean and its variance divided by N."""
+        return mean
+
+
+@op("InvStdDev")
+class InvStdDev(Mean):
+    """1 over each element's standard deviation in the training data."""
+
+    def from_moments(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        return 1 / np.sqrt(np.maximum(variance, SMALLEST_VARIANCE))
+
+
+@op("PerDimMeanVarNormalization")
+class PerDimMeanVarNormalization(Op):
+    """(x - mean) .* invStdDev."""
+
+    arity = (3, 3)
+
+    def supply_sizes(self, *inputs: Node) -> None:
+        complete_each_other(*inputs)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        require_same_size(*shapes)
+        return shapes[0]
+
+    def expand(self, node: Node) -> Node:
+        mean, inverse_deviation = (reshaped(source, *node.dims) for source in node.inputs[1:])
+        return self._formula(node.inputs[0], mean, inverse_deviation)
+
+    def _formula(self, x: Node, mean: Node, inverse_deviation: Node) -> Node:
+        return times(minus(x, mean), inverse_deviation)
+
+
+@op("PerDimMeanVarDeNormalization")
+class PerDimMeanVarDeNormalization(PerDimMeanVarNormalization):
+    """x / invStdDev + mean."""
+
+    def _formula(self, x: Node, mean: Node, inverse_deviation: Node) -> Node:
+        return plus(times(x, apply("Reciprocal", inverse_deviation)), mean)
+
+
+@op("BatchNormalization")
+class BatchNormalization(Op):
+    """scale .* (x - mean) / deviation + bias: in training by the minibatch's statistics, else by running averages.
+
+    The inputs are x, scale, bias, and the running mean, variance and count of samples.
+    """
+
+    spatial: bool = False
+    normalization_time_constant: float = 0.0
+    blend_time_constant: float = 0.0
+    epsilon: float = 1e-5
+    use_cntk_engine: bool = True
+    disable_regularization: bool = False
+    image_layout: str = "CHW"
+
+    arity = (6, 6)
+    state_inputs = (3, 4, 5)
+
+    @property
+    def frozen(self) -> bool:
+        """It uses and keeps its stored statistics even in training."""
+        return self.normalization_time_constant == self.blend_time_constant == math.inf
+
+    def infer(self, node: Node) -> Shape | None:
+        require_at_least(0, blendTimeConstant=self.blend_time_constant, epsilon=self.epsilon)
+        require_choice(self.image_layout, CHANNELS_LAST, "imageLayout")
+        if self.spatial and not CHANNELS_LAST[self.image_layout]:
+            raise BrainpyError("spatial batch normalisation needs imageLayout = 'CHW'")
+        for state in node.inputs[3:]:
+            if not isinstance(state.op, LearnableParameter):
+                raise BrainpyError(f"running statistics are kept in parameters, which '{state.name}' is not")
+        return super().infer(node)
+
+    def supply_sizes(self, *inputs: Node) -> None:
+        x, *per_feature, count = inputs
+        complete(count, (1,))
+        if is_known(x.shape):
+            features = math.prod(x.shape[-1:] if self.spatial else x.shape)
+            for parameter in per_feature:
+                complete(parameter, (features,) if parameter.shape == (0,) else (features, 1))
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        x, *per_feature, count = shapes
+        require_scalar(count, "runCount")
+        features = math.prod(x[-1:] if self.spatial else x)
+        for name, shape in zip(("scale", "bias", "runMean", "runVariance"), per_feature):
+            if math.prod(shape) != features:
+                raise BrainpyError(
+                    f"{name} is {show_shape(shape)}, but {show_shape(x)} has {features} "
+                    + ("channels" if self.spatial else "elements"),
+                    hint=None if self.spatial else "for statistics by channel, set spatial = true or spatialRank = 2",
+                )
+        return x
+
+    def statistics_shape(self, node: Node) -> Shape:
+        """The shape in which a value for each feature broadcasts against a sample."""
+        return (1,) * (len(node.dims) - 1) + node.dims[-1:] if self.spatial else node.dims
+
+    def lower(self, node: Node, *inputs: Any) -> Any:
+        scale, bias, mean, variance = (array.reshape(self.statistics_shape(node)[::-1]) for array in inputs[1:5])
+        return (inputs[0] - mean) * (scale * jax.lax.rsqrt(variance + self.epsilon)) + bias
+
+    def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> Any:
+        x, layout = inputs[0].array, inputs[0].layout
+        if scope.training is None or self.frozen or layout is None:
+            return self.lower(node, *(value.array for value in inputs))
+        shape = self.statistics_shape(node)[::-1]
+        scale, bias = (value.array.reshape(shape) for value in inputs[1:3])
+        # A layer that is applied twice goes on from the statistics that its first use left.
+        states = list(zip(node.inputs[3:], inputs[3:]))
+        stored = jax.lax.stop_gradient([scope.updates.get(state.name, value.array) for state, value in states])
+        run_mean, run_variance, seen = stored[0].reshape(shape), stored[1].reshape(shape), stored[2].reshape(())
+
+        samples = scope.over_workers(layout.count).astype(x.dtype)
+        count = jnp.maximum(samples * (math.prod(node.dims) // math.prod(shape)), 1)
+        mean = scope.over_workers(_feature_sums(x, layout, shape)) / count
+        # The variance does not change with the centre, at the mean. Holding it still saves a pass of the gradient.
+        centre = jax.lax.stop_gradient(mean)
+        centred = x - centre
+        variance = scope.over_workers(_feature_sums(centred * centred, layout, shape)) / count
+
+        time_constant, blend_constant = self._time_constants(scope.training)
+        share = _share_of_minibatch(time_constant, samples, seen)
+        run_mean += share * (centre - run_mean)
+        run_variance += share * (jax.lax.stop_gradient(variance) * count / jnp.maximum(count - 1, 1) - run_variance)
+        for (state, value), new in zip(states, (run_mean, run_variance, seen + samples)):
+            scope.updates[state.name] = new.reshape(value.array.shape)
+
+        inverse_deviation = jax.lax.rsqrt(variance + self.epsilon)
+        if blend_constant:
+            blend = jnp.where(seen == 0, 0, 1 / (1 + samples / blend_constant))
+            mean += blend * (run_mean - mean)
+            inverse_deviation += blend * (jax.lax.rsqrt(run_variance + self.epsilon) - inverse_deviation)
+        gain = scale * inverse_deviation
+        return centred * gain + (bias - (mean - centre) * gain)
+
+    def _time_constants(self, training: Training) -> tuple[float, float]:
+        normalization, blend = training.normalization_time_constant, training.blend_time_constant
+        return (
+            self.normalization_time_constant if normalization is None else normalization,
+            self.blend_time_constant if blend is None else blend,
+        )
+
+
+def _feature_sums(rows: jax.Array, layout: Layout, shape: tuple[int, ...]) -> jax.Array:
+    within = tuple(axis for axis, size in enumerate(shape, 1) if size == 1)
+    return layout.masked(rows.sum(within, keepdims=True)).sum(0)
+
+
+def _share_of_minibatch(time_constant: float, samples: jax.Array, seen: jax.Array) -> jax.Array:
+    """Its weight in the running statistics. A negative time constant asks for the plain average of all samples."""
+    if time_constant < 0:
+        return samples / jnp.maximum(samples + seen, 1)
+    share = jnp.where(seen == 0, 1, -jnp.expm1(-samples / time_constant)) if time_constant else jnp.ones_like(seen)
+    return jnp.where(samples > 0, share, 0)

@@ -1,0 +1,153 @@
+"""Pooling and unpooling.
+
+A pooling is done one axis at a time on strided slices, whose gradient is far faster on a CPU than `reduce_window`'s.
+Taking the fastest axis first makes the first maximum of the whole window the one that wins.
+"""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import Node, Shape, show_shape
+from brainpy.graph.op import Op
+from brainpy.ops.build import apply
+from brainpy.ops.registry import op
+from brainpy.ops.rules import require_at_least, require_choice
+from brainpy.ops.windows import CHANNELS_LAST, Window, Windowed
+
+
+class Pooled(Windowed):
+    """Windows over the last input, whose axes beyond the window are kept."""
+
+    def windows(self, node: Node) -> list[Window]:
+        return self.windows_over(node.inputs[-1].dims)
+
+    def windows_over(self, image: Shape, round_up: bool = False) -> list[Window]:
+        self.check_attributes(image)
+        self.require_channels_last()
+        windows = [self.slide(image, axis, beyond=1, round_up=round_up) for axis in range(len(image))]
+        for axis, window in enumerate(windows, 1):
+            if max(window.lower, window.upper) >= window.kernel:
+                raise BrainpyError(f"on axis {axis} of {show_shape(image)}, a window would cover nothing but padding")
+        return windows
+
+
+@op("Pooling")
+class Pooling(Pooled):
+    """The maximum or the average of each window. Padding counts only in averages with `poolIncludePad`."""
+
+    pool: str = "max"
+    ceil_out: bool = False
+    pool_include_pad: bool = False
+
+    def windows_over(self, image: Shape, round_up: bool = False) -> list[Window]:
+        return super().windows_over(image, self.ceil_out)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        require_choice(self.pool.lower(), ("max", "average"), "kind of pooling")
+        return tuple(window.count for window in self.windows_over(shapes[0]))
+
+    def lower(self, node: Node, *inputs: Any) -> Any:
+        (x,) = inputs
+        for axis, window in _moving(self.windows(node)):
+            if self.pool.lower() == "max":
+                (x,) = _at_first_maximum(window, axis, x)
+            else:
+                x = _average(window, axis, x, self.pool_include_pad)
+        return x
+
+
+@op("MaxUnpooling")
+class MaxUnpooling(Pooled):
+    """Each value of the first input where its window of the second has its first maximum; later windows overwrite."""
+
+    arity = (2, 2)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        values, image = shapes
+        pooled = tuple(window.count for window in self.windows_over(image))
+        if pooled != values:
+            raise BrainpyError(f"pooling {show_shape(image)} gives {show_shape(pooled)}, not {show_shape(values)}")
+        return image
+
+    def lower(self, node: Node, *inputs: Any) -> Any:
+        values, image = inputs
+        tops, places = jax.lax.stop_gradient(image), jnp.arange(image.size).reshape(image.shape)
+        for axis, window in _moving(self.windows(node)):
+            tops, places = _at_first_maximum(window, axis, tops, places)
+        source = jnp.full(image.size, -1).at[places.reshape(-1)].max(jnp.arange(values.size))
+        return jnp.where(source >= 0, values.reshape(-1)[source], 0).reshape(image.shape)
+
+
+@op("MaxPooling")
+class MaxPooling(Op):
+    """The maximum of each window of an image, without padding."""
+
+    window_width: int
+    window_height: int
+    horizontal_subsample: int
+    vertical_subsample: int
+    image_layout: str = "CHW"
+
+    pool: ClassVar[str] = "max"
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        require_choice(self.image_layout, CHANNELS_LAST, "imageLayout")
+        require_at_least(1, windowWidth=self.window_width, windowHeight=self.window_height)
+        if len(shapes[0]) != 3:
+            raise BrainpyError(f"an image has width, height and channels, but the input is {show_shape(shapes[0])}")
+        return self._general.output_shape(*shapes)
+
+    def expand(self, node: Node) -> Node:
+        return apply(self._general, *node.inputs)
+
+    @property
+    def _general(self) -> Pooling:
+        channels = () if CHANNELS_LAST[self.image_layout] else (1,)
+        window = (*channels, self.window_width, self.window_height)
+        return Pooling(
+            window, (*channels, self.horizontal_subsample, self.vertical_subsample), (False,), pool=self.pool
+        )
+
+
+@op("AveragePooling")
+class AveragePooling(MaxPooling):
+    """The average of each window of an image, without padding."""
+
+    pool: ClassVar[str] = "average"
+
+
+def _moving(windows: list[Window]) -> list[tuple[int, Window]]:
+    """The windows that change their axis, each with that axis of the array."""
+    return [(len(windows) - axis, window) for axis, window in enumerate(windows, 1) if not window.keeps_axis]
+
+
+def _cells(window: Window, axis: int, x: jax.Array, fill: float) -> list[jax.Array]:
+    """For each place in a window, what all the windows hold there."""
+    padding = [(window.lower, window.upper, 0) if other == axis else (0, 0, 0) for other in range(x.ndim)]
+    padded = jax.lax.pad(x, jnp.asarray(fill, x.dtype), padding)
+    reach = (window.count - 1) * window.stride + 1
+    return [jax.lax.slice_in_dim(padded, at, at + reach, window.stride, axis) for at in range(window.kernel)]
+
+
+def _at_first_maximum(window: Window, axis: int, x: jax.Array, *others: jax.Array) -> list[jax.Array]:
+    """The maximum of each window of `x`, and what the other arrays hold at that place."""
+    if window.covers_axis:
+        return [jnp.take_along_axis(array, x.argmax(axis, keepdims=True), axis) for array in (x, *others)]
+    best, *later = zip(_cells(window, axis, x, -math.inf), *(_cells(window, axis, other, 0) for other in others))
+    for cell in later:
+        best = tuple(jnp.where(cell[0] > best[0], new, old) for new, old in zip(cell, best))
+    return list(best)
+
+
+def _average(window: Window, axis: int, x: jax.Array, include_padding: bool) -> jax.Array:
+    if window.covers_axis:
+        return x.mean(axis, keepdims=True)
+    starts = np.arange(window.count) * window.stride - window.lower
+    real = np.minimum(starts + window.kernel, window.size) - np.maximum(starts, 0)
+    counts = np.where(include_padding, window.kernel, real).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return sum(_cells(window, axis, x, 0)) * jnp.asarray(1 / counts, x.dtype)

@@ -1,0 +1,110 @@
+"""Where the windows of a convolution or a pooling lie."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import Node, Shape, show_shape
+from brainpy.graph.op import Op
+from brainpy.ops.rules import require_at_least, require_choice
+
+Item = TypeVar("Item")
+
+CHANNELS_LAST = {"CHW": True, "cudnn": True, "HWC": False, "legacy": False}
+"""By `imageLayout`, whether an image is [width x height x channels] rather than [channels x width x height]."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """Along one axis of `size` inputs: output i of `count` covers `kernel` inputs from i * stride - lower."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    lower: int
+    count: int
+
+    @property
+    def extent(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def upper(self) -> int:
+        """The padding after the inputs; like `lower`, negative where inputs are left out."""
+        return (self.count - 1) * self.stride + self.extent - self.lower - self.size
+
+    @property
+    def covers_axis(self) -> bool:
+        return self.count == 1 and self.lower == 0 and self.kernel == self.extent == self.size
+
+    @property
+    def keeps_axis(self) -> bool:
+        return self.extent == 1 and self.lower == 0 and self.count == self.size
+
+
+@dataclass(frozen=True)
+class Windowed(Op):
+    """The attributes that convolution and pooling share. A list shorter than the window repeats its last item."""
+
+    kernel_shape: tuple[int, ...]
+    stride_shape: tuple[int, ...] = (1,)
+    dim_padding: tuple[bool, ...] = (True,)
+    dim_pad_lower: tuple[int, ...] = (0,)
+    dim_pad_upper: tuple[int, ...] = (0,)
+    image_layout: str = "CHW"
+
+    def windows(self, node: Node) -> list[Window]:
+        """One for each axis, in CNTK's order, of the image that the windows slide over."""
+        raise NotImplementedError
+
+    def along(self, axis: int, items: tuple[Item, ...], beyond: Item) -> Item:
+        """A list's item for an axis counted from 0; `beyond` for axes that neither it nor the window names."""
+        if axis < len(items):
+            return items[axis]
+        return items[-1] if items and axis < len(self.kernel_shape) else beyond
+
+    def check_attributes(self, image: Shape) -> None:
+        require_choice(self.image_layout, CHANNELS_LAST, "imageLayout")
+        require_at_least(0, kernelDims=self.kernel_shape, lowerPad=self.dim_pad_lower, upperPad=self.dim_pad_upper)
+        require_at_least(1, stride=self.stride_shape)
+        if len(self.kernel_shape) > len(image) or not image:
+            raise BrainpyError(
+                f"the window {show_shape(self.kernel_shape)} has more axes than the input {show_shape(image)}",
+                hint="an image is declared with its shape, as in Input {(28 : 28 : 1)}",
+            )
+        lists = {
+            "stride": self.stride_shape,
+            "pad": self.dim_padding,
+            "lowerPad": self.dim_pad_lower,
+            "upperPad": self.dim_pad_upper,
+        }
+        for key, items in lists.items():
+            if len(items) > len(image):
+                raise BrainpyError(f"{key} has {len(items)} items, but the input is {show_shape(image)}")
+
+    def slide(self, image: Shape, axis: int, beyond: int, dilation: int = 1, round_up: bool = False) -> Window:
+        """The windows along an axis. `beyond` is their size and stride where the attributes name neither."""
+        size = image[axis]
+        kernel = self.along(axis, self.kernel_shape, beyond) or size
+        stride = self.along(axis, self.stride_shape, beyond)
+        extent = (kernel - 1) * dilation + 1
+        if self.along(axis, self.dim_padding, False):
+            count = (size - 1) // stride + 1
+            lower = (extent - 1) // 2 - (size - 1 - (count - 1) * stride) // 2
+            return Window(size, kernel, stride, dilation, lower, count)
+        lower = self.along(axis, self.dim_pad_lower, 0)
+        room = size + lower + self.along(axis, self.dim_pad_upper, 0) - extent
+        if room < 0:
+            raise BrainpyError(
+                f"a window of {extent} does not fit into axis {axis + 1} of {show_shape(image)}",
+                hint="use a smaller window, padding, or fewer layers that shrink the image",
+            )
+        return Window(size, kernel, stride, dilation, lower, (room + (stride - 1) * round_up) // stride + 1)
+
+    def require_channels_last(self) -> None:
+        if not CHANNELS_LAST[self.image_layout]:
+            raise BrainpyError(
+                f"the legacy image layout '{self.image_layout}' is not supported",
+                hint="use imageLayout = 'CHW', with images shaped [width x height x channels]",
+            )
