@@ -3,18 +3,23 @@
 from brainpy.errors import BrainpyError, Span, suggest
 from brainpy.graph.op import Op
 from brainpy.ops import (  # noqa: F401  (importing a module registers its operations)
+    alignment,
     convolution,
     criteria,
     crop,
     dropout,
     elementwise,
     leaves,
+    monitoring,
     normalization,
     pooling,
     products,
     reductions,
+    rnn_stack,
+    sampling,
     sequences,
     shapes,
+    shifts,
 )
 from brainpy.ops.leaves import constant
 from brainpy.ops.registry import OPERATIONS

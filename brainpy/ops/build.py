@@ -2,6 +2,7 @@
 
 from brainpy.graph.node import Node
 from brainpy.graph.op import Op
+from brainpy.ops.leaves import constant
 from brainpy.ops.registry import OPERATIONS
 
 
@@ -34,3 +35,15 @@ def sliced(x: Node, begin: int, end: int, axis: int = 1) -> Node:
 def reduced(x: Node, reduction: str = "Sum") -> Node:
     """Over the whole of each sample."""
     return apply("ReduceElements", x, reduction_op=reduction)
+
+
+def along(value: float, like: Node) -> Node:
+    """The number at every step of `like`."""
+    return apply("ReconcileDynamicAxis", constant([value]), like)
+
+
+def at_end(x: Node, delay: str, axis: str = "") -> Node:
+    """Each sequence's first step for "PastValue" or its last for "FutureValue", on a new axis of that name."""
+    steps = apply("Where", apply(delay, along(0.0, x), default_hidden_activation=1.0))
+    steps.name = axis
+    return apply("GatherPacked", apply("PackedIndex", x, steps), x)

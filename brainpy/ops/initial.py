@@ -39,10 +39,9 @@ def initial_value(parameter: LearnableParameter, shape: Shape, dtype: np.dtype) 
         return values.reshape(shape[::-1])
     if parameter.kind == "bilinear":
         return _bilinear(shape).astype(dtype)
-    fill = {"fromValue": parameter.init_value, "fixedValue": parameter.value}.get(parameter.kind) or 0
     # CNTK rounds it to single precision even in a network of doubles.
     with np.errstate(over="ignore"):
-        return np.full(shape[::-1], np.float32(fill), dtype)
+        return np.full(shape[::-1], np.float32(parameter.fill), dtype)
 
 
 def _fans(shape: Shape, filter_rank: int, output_rank: int) -> tuple[int, int]:

@@ -89,6 +89,11 @@ class LearnableParameter(Leaf):
         return "uniform" if self.init_value is None else "fromValue"
 
     @property
+    def fill(self) -> float:
+        """Every element's value, for the kinds that give just one."""
+        return {"fromValue": self.init_value, "fixedValue": self.value}.get(self.kind) or 0.0
+
+    @property
     def is_random(self) -> bool:
         return self.kind in DISTRIBUTIONS
 

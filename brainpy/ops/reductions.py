@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from brainpy.errors import BrainpyError
 from brainpy.graph.node import Node, Shape
 from brainpy.graph.op import Op
-from brainpy.ops.build import apply, reduced, times
-from brainpy.ops.leaves import constant
+from brainpy.ops.build import along, apply, at_end, reduced, reshaped, times
 from brainpy.ops.registry import op
 from brainpy.ops.rules import require_axis, require_choice, require_sequence
 from brainpy.ops.values import Scope, Value
@@ -129,14 +128,11 @@ class ReduceElements(Op):
 
     def _over_steps(self, x: Node, node: Node) -> Node:
         """A running reduction, read at each sequence's last step."""
-        ones = apply("ReconcileDynamicAxis", constant([1.0]), x)
         total = _running(self.kind, x, node.dims)
         if self.kind == "Mean":
-            total = times(total, apply("Reshape", apply("Reciprocal", _running("Sum", ones, (1,))), shape=()))
-        is_last = apply("FutureValue", apply("ReconcileDynamicAxis", constant([0.0]), x), default_hidden_activation=1.0)
-        steps = apply("Where", is_last)
-        steps.name = f"{node.name}.end"
-        return apply("GatherPacked", apply("PackedIndex", total, steps), total)
+            steps = _running("Sum", along(1.0, x), (1,))
+            total = times(total, reshaped(apply("Reciprocal", steps)))
+        return at_end(total, "FutureValue", axis=node.axis or "")
 
 
 def _running(kind: str, x: Node, shape: Shape) -> Node:

@@ -1,0 +1,163 @@
+"""Ways round a softmax over very many classes: sampled classes, negative samples, and classes of words."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import Node, Shape, is_known, show_shape
+from brainpy.graph.op import Op
+from brainpy.ops.elementwise import guarded_reciprocal, guarded_sqrt
+from brainpy.ops.leaves import LearnableParameter
+from brainpy.ops.registry import op
+from brainpy.ops.rules import complete, require_at_least, require_same_size, require_scalar, require_sequence
+from brainpy.ops.values import Scope, Value
+
+NEWTON_STEPS = 64
+
+
+@op("RandomSample")
+class RandomSample(Op):
+    """Classes drawn anew for each minibatch in proportion to the input's weights, as one-hot columns."""
+
+    size_of_sampled_set: int
+    allow_duplicates: bool
+
+    def infer(self, node: Node) -> Shape | None:
+        return (classes, self.size_of_sampled_set) if (classes := _class_count(self, node)) else None
+
+    def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> Any:
+        p = _probabilities(inputs[0].array)
+        drawn = jax.random.choice(scope.random_key(node), len(p), (self.size_of_sampled_set,), self.allow_duplicates, p)
+        return jax.nn.one_hot(drawn, len(p), dtype=p.dtype)
+
+
+@op("RandomSampleInclusionFrequency")
+class RandomSampleInclusionFrequency(Op):
+    """How often each class is expected among those that `RandomSample` draws; without duplicates, an estimate."""
+
+    size_of_sampled_set: int
+    allow_duplicates: bool
+
+    def infer(self, node: Node) -> Shape | None:
+        return (classes, 1) if (classes := _class_count(self, node)) else None
+
+    def lower(self, node: Node, *inputs: Any) -> Any:
+        p = _probabilities(inputs[0])[None]
+        if self.allow_duplicates:
+            return p * self.size_of_sampled_set
+        log_miss = jnp.log1p(-jnp.minimum(p, 1 - jnp.finfo(p.dtype).eps))
+
+        def improve(_: int, tries: jax.Array) -> jax.Array:
+            """Newton's method for the number of draws that is expected to give enough different classes."""
+            shortfall = self.size_of_sampled_set + jnp.expm1(tries * log_miss).sum()
+            return tries + shortfall * guarded_reciprocal(-(log_miss * jnp.exp(tries * log_miss)).sum())
+
+        return -jnp.expm1(jax.lax.fori_loop(0, NEWTON_STEPS, improve, jnp.zeros_like(p.sum())) * log_miss)
+
+
+def _class_count(sampler: RandomSample | RandomSampleInclusionFrequency, node: Node) -> int | None:
+    (weights,) = node.inputs
+    require_at_least(1, numSamples=sampler.size_of_sampled_set)
+    if weights.axis:
+        raise BrainpyError("the weights are one vector for the whole minibatch, so they cannot depend on an Input")
+    if not is_known(weights.shape):
+        return None
+    classes = math.prod(weights.shape)
+    if classes < sampler.size_of_sampled_set and not sampler.allow_duplicates:
+        raise BrainpyError(f"cannot draw {sampler.size_of_sampled_set} different classes out of {classes}")
+    return classes
+
+
+def _probabilities(weights: jax.Array) -> jax.Array:
+    flat = jax.lax.stop_gradient(weights).reshape(-1)
+    return flat / flat.sum()
+
+
+@op("CosDistanceWithNegativeSamples")
+class CosDistanceWithNegativeSamples(Op):
+    """The `CosDistance` of a and b, then of a and the b of further samples of the minibatch, going round.
+
+    The third input says how far ahead those start, and the fourth, a constant, how many there are.
+    """
+
+    arity = (4, 4)
+
+    def infer(self, node: Node) -> Shape | None:
+        *vectors, _, negatives = node.inputs
+        for source in vectors:
+            require_sequence(source)
+        count = _stated_number(negatives)
+        require_at_least(0, numNegSamples=count)
+        return None if super().infer(node) is None else (1 + int(count),)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        require_same_size(*shapes[:2])
+        require_scalar(shapes[2], "numShifts")
+        require_scalar(shapes[3], "numNegSamples")
+        return (1,)
+
+    def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> Any:
+        a, b = (_unit_rows(value.array) for value in inputs[:2])
+        layout = inputs[0].layout
+        assert layout is not None
+        shifts = inputs[2].array.reshape(-1)[0].astype(jnp.int32) + jnp.arange(node.dims[0] - 1)
+        number = layout.starts[layout.sequence] + layout.position
+        others = layout.rows[(number[:, None] + jnp.pad(shifts, (1, 0))) % jnp.maximum(layout.count, 1)]
+        return jnp.einsum("rd,rkd->rk", a, b[others])
+
+
+def _stated_number(node: Node) -> float:
+    """A constant's value, which shape inference needs before parameters are initialised."""
+    if isinstance(node.op, LearnableParameter) and not node.op.learnable:
+        if node.value is not None:
+            return float(node.value.flat[0])
+        if not node.op.is_random:
+            return node.op.fill
+    raise BrainpyError(f"'{node.name}' must be a Constant, since it decides the result's shape")
+
+
+def _unit_rows(rows: jax.Array) -> jax.Array:
+    flat = rows.reshape(len(rows), -1)
+    return flat * guarded_reciprocal(guarded_sqrt((flat * flat).sum(1, keepdims=True)))
+
+
+@op("ClassBasedCrossEntropyWithSoftmax")
+class ClassBasedCrossEntropyWithSoftmax(Op):
+    """The cross-entropy of a word's class, plus that of the word among the words of its class.
+
+    The inputs are labels (word, class, the class's first word, one past its last), a hidden vector, a
+    [hidden x words] matrix, and the classes' scores.
+    """
+
+    arity = (4, 4)
+    sums_minibatch = True
+    has_perplexity = True
+
+    def supply_sizes(self, *inputs: Node) -> None:
+        _, hidden, matrix, _ = inputs
+        if is_known(hidden.shape) and matrix.shape and is_known(matrix.shape[1:] or None):
+            complete(matrix, (math.prod(hidden.shape), *matrix.shape[1:]))
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        labels, hidden, matrix, _ = shapes
+        if math.prod(labels) != 4:
+            raise BrainpyError(
+                f"the labels are {show_shape(labels)}, not [4]",
+                hint="each is the word, its class, the class's first word, and one past its last",
+            )
+        if matrix[:1] != (math.prod(hidden),):
+            raise BrainpyError(f"the matrix must be [{math.prod(hidden)} x words], not {show_shape(matrix)}")
+        return (1,)
+
+    def lower(self, node: Node, *inputs: Any) -> Any:
+        labels, hidden, matrix, class_scores = inputs
+        word, word_class, begin, end = labels.reshape(-1).astype(jnp.int32)
+        scores = matrix.reshape(-1, hidden.size) @ hidden.reshape(-1)
+        words = jnp.arange(len(scores))
+        # The word itself always counts, so that the all-zero labels of padding give a finite loss.
+        rivals = jnp.where(((begin <= words) & (words < end)) | (words == word), scores, -jnp.inf)
+        within_class = jax.nn.logsumexp(rivals) - scores[word]
+        return (within_class - jax.nn.log_softmax(class_scores.reshape(-1))[word_class]).reshape(1)
