@@ -1,0 +1,101 @@
+"""The `cv` action: which of a training run's models does best on some data."""
+
+import math
+from pathlib import Path
+
+from brainpy import log
+from brainpy.actions.base import CommandResult, Run
+from brainpy.actions.evaluate import Evaluate
+from brainpy.config import Block, Options, option, options
+from brainpy.errors import BrainpyError
+from brainpy.formats import describe_graph
+from brainpy.graph.node import Network
+from brainpy.training.evaluation import Evaluator
+from brainpy.training.model_files import ModelFiles
+
+MOST_MODELS = 100_000
+
+
+@options("cv")
+class CrossValidationOptions(Options):
+    model_path: Path = option(help="the training command's modelPath")
+    cross_validation_interval: tuple[int, ...] = option(minimum=0, help="the epochs to evaluate, as first:step:last")
+
+    def epochs(self) -> range:
+        interval, span = self.cross_validation_interval, self.span("cross_validation_interval")
+        if len(interval) != 3 or not interval[1] or interval[0] > interval[2]:
+            hint = "the step is at least 1, and first is at most last; 2:2:10 evaluates every second of ten epochs"
+            raise BrainpyError("crossValidationInterval must be first:step:last", span, hint)
+        first, step, last = interval
+        if (last - first) // step >= MOST_MODELS:
+            raise BrainpyError(f"crossValidationInterval lists more than {MOST_MODELS:,} epochs", span)
+        return range(first, last + 1, step)
+
+
+class CrossValidate(Evaluate):
+    names = ("cv",)
+
+    def __init__(self, block: Block, run: Run) -> None:
+        super().__init__(block, run)
+        self.models = block.read(CrossValidationOptions)
+        self.epochs = self.models.epochs()
+
+    def check(self) -> Network:
+        path = self.models.model_path
+        if not self.run.will_be_written(path):
+            path = next(path for _, path in self._paths() if path.is_file())
+        network = self.run.load(path, self.models.span("model_path"))
+        self.prepare(network)
+        return network
+
+    def execute(self) -> CommandResult:
+        result = CommandResult(self.block.name, "cv")
+        evaluator = None
+        for epoch, path in self._paths():
+            if path == self.models.model_path or not path.is_file():
+                log.info(f"Model {ModelFiles(self.models.model_path).model(epoch)} does not exist.")
+            if not path.is_file():
+                continue
+            network = self.run.load(path, self.models.span("model_path"))
+            if evaluator is None or not _same_program(evaluator, network):
+                evaluator = Evaluator(network, self.prepare(network))
+            log.info(f"Model {path} --> ")
+            totals = self.measure(evaluator, network)
+            result.epochs.append({"epoch": epoch, "model": path, "metrics": totals.metrics})
+            result.counts = totals.counts
+
+        log.info("Best models:")
+        log.info("------------")
+        for number, name in enumerate(result.counts):
+            best = min(result.epochs, key=lambda epoch: _rank(epoch["metrics"].get(name, math.nan)))
+            result.metrics[name] = best["metrics"][name]
+            log.info(f"Based on Err[{number}]: Best model = {best['model']} with min err {result.metrics[name]:.8g}")
+        return result
+
+    def _paths(self) -> list[tuple[int, Path]]:
+        """Each epoch's file. The last epoch writes modelPath itself, so that stands in for the first one missing."""
+        final = self.models.model_path
+        paths = {epoch: ModelFiles(final).model(epoch) for epoch in self.epochs}
+        missing = [epoch for epoch, path in paths.items() if not path.is_file()]
+        if missing and final.is_file():
+            paths[missing[0]] = final
+        elif len(missing) == len(paths):
+            raise BrainpyError(
+                f"there is no model to evaluate: neither '{final}' nor '{paths[missing[0]]}' exists",
+                self.models.span("model_path"),
+                "train first, or correct modelPath",
+            )
+        return list(paths.items())
+
+
+def _same_program(evaluator: Evaluator, network: Network) -> bool:
+    """Whether the network differs from the compiled one only in arrays that are passed in."""
+    passed = evaluator.program.parameters()
+    values = network.values()
+    return describe_graph(network) == describe_graph(evaluator.network) and all(
+        name in passed or value.size > 1 or value == values[name] for name, value in evaluator.network.values().items()
+    )
+
+
+def _rank(value: float) -> float:
+    return math.inf if math.isnan(value) else value

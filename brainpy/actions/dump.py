@@ -1,0 +1,99 @@
+"""The `dumpNodes` action: a model's nodes and stored values as text."""
+
+import re
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from brainpy import log
+from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.config import Block, Options, option, options
+from brainpy.errors import BrainpyError
+from brainpy.files import replacing
+from brainpy.graph.node import Network, Node
+
+ALL_NODES = "__AllNodes__"
+
+
+@options("dumpNodes")
+class DumpOptions(Options):
+    model_path: Path = option(help="the model to read")
+    node_name: str = option(ALL_NODES, help="the node to write; by default all of them")
+    node_name_regex: str = option("", help="write the nodes whose whole name matches, in place of `nodeName`")
+    output_file: Path | None = option(None, help="the file to write; by default `<modelPath>.<nodeName>.txt`")
+    print_values: bool = option(True, help="write stored values, one matrix row a line")
+    print_metadata: bool = option(True, help="write each node's name, operation, inputs and dimensions")
+
+
+class Dump(Action):
+    names = ("dumpNodes", "dumpNode", "dumpnode")
+
+    def __init__(self, block: Block, run: Run) -> None:
+        super().__init__(block, run)
+        self.options = options = block.read(DumpOptions)
+        self.path = options.output_file or Path(f"{options.model_path}.{options.node_name}.txt")
+        if not options.print_values and not options.print_metadata:
+            message = "printValues and printMetadata are both false, so there is nothing to write"
+            raise BrainpyError(message, options.span("print_values"))
+        try:
+            self._pattern = re.compile(options.node_name_regex)
+        except (re.error, OverflowError, RecursionError) as error:
+            message = f"nodeNameRegex is not a regular expression: {error}"
+            raise BrainpyError(message, options.span("node_name_regex")) from None
+
+    def check(self) -> Network:
+        network = self._network()
+        self._nodes(network)
+        return network
+
+    def writes(self, path: Path) -> bool:
+        return path.resolve() == self.path.resolve()
+
+    def execute(self) -> CommandResult:
+        nodes = self._nodes(self._network())
+        with (
+            replacing(self.path, self.options.span("output_file")) as temporary,
+            temporary.open("w", encoding="utf-8", newline="") as file,
+        ):
+            for node in nodes:
+                self._write(node, file)
+        log.info(f"Written to {self.path}")
+        return CommandResult(self.block.name, "dumpNodes", files=[self.path])
+
+    def _network(self) -> Network:
+        return self.run.load(self.options.model_path, self.options.span("model_path"))
+
+    def _nodes(self, network: Network) -> list[Node]:
+        options = self.options
+        nodes = sorted(network.nodes, key=lambda node: node.name.lower())
+        if options.node_name_regex:
+            nodes = [node for node in nodes if self._pattern.fullmatch(node.name)]
+            if not nodes:
+                hint = "it must match a whole name; brainpy inspect MODEL --nodes lists them"
+                raise BrainpyError("nodeNameRegex matches no node", options.span("node_name_regex"), hint)
+        elif options.node_name != ALL_NODES:
+            nodes = [network.node(options.node_name, options.span("node_name"))]
+        return nodes
+
+    def _write(self, node: Node, file: TextIO) -> None:
+        metadata = self.options.print_metadata
+        if metadata:
+            file.write(f"\n{node.name}={node.op.name}{_details(node)}")
+        if self.options.print_values and node.value is not None:
+            matrix = node.value.reshape(-1, node.dims[0] if node.dims else 1).T
+            digits = 9 if matrix.dtype == np.float32 else 17
+            line = f" %.{digits}g" * matrix.shape[1] + " \n"
+            file.write("\n" * metadata)
+            file.writelines(line % tuple(row.tolist()) for row in matrix)
+            file.write("#" * 68 * metadata)
+
+
+def _details(node: Node) -> str:
+    text = f"({','.join(source.name for source in node.inputs)})" if node.inputs else ""
+    if node.value is not None or node.op.is_input:
+        dims = node.dims if node.op.is_input else (*node.dims, 1, 1)[: max(2, len(node.dims))]
+        text += f" [{','.join(map(str, dims))}]"
+    if (multiplier := getattr(node.op, "learning_rate_multiplier", None)) is not None:
+        text += f"   learningRateMultiplier={multiplier:f}  NeedsGradient={'true' if multiplier > 0 else 'false'}"
+    return text + " "

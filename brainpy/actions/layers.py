@@ -1,0 +1,160 @@
+"""Grouping a network's nodes into layers, for people to read.
+
+Model files keep no layers, so they are found from the graph: from its loops, from the records that its parameters
+were defined in, and from the nodes that the user named.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from brainpy.graph.loops import Loop, schedule
+from brainpy.graph.node import DEFAULT_AXIS, Network, Node, reachable, show_shape
+
+STANDALONE = frozenset({"Dropout", "Pooling", "MaxPooling", "AveragePooling", "MaxUnpooling"})
+MOST_OPERATIONS_NAMED = 4
+
+
+@dataclass(eq=False)
+class Layer:
+    nodes: list[Node]
+    """Those that depend on data, in evaluation order."""
+    sources: list["Layer"]
+    record: str | None
+    """The path of the record that holds its parameters; None if it has none."""
+    stored: list[Node] = field(default_factory=list)
+    """The parameters that no earlier layer uses."""
+    loop: Loop | None = None
+    result: Node | None = None
+    """The last node that is read from outside, if any is."""
+
+    @property
+    def output(self) -> Node:
+        return self.result or self.nodes[-1]
+
+    @property
+    def name(self) -> str:
+        return self.output.name if _named(self.output) else self.record or self.output.name
+
+    @property
+    def operations(self) -> str:
+        if self.loop:
+            return f"{'backward' if self.loop.backward else 'forward'} recurrence"
+        names = list(dict.fromkeys(node.op.name for node in self.nodes))
+        if len(names) > MOST_OPERATIONS_NAMED:
+            names = [names[0], "...", self.output.op.name]
+        return ", ".join(names)
+
+    @property
+    def parameter_count(self) -> int:
+        return parameter_count(self.stored)
+
+
+def parameter_count(nodes: list[Node]) -> int:
+    return sum(math.prod(node.dims) for node in nodes if node.op.learnable)
+
+
+def show_value(node: Node) -> str:
+    """A node's shape, with its dynamic axis last, as CNTK shows it. Axes without a name of the user's are `*`."""
+    if node.axis is None:
+        return show_shape(node.dims)
+    axis = node.axis if node.axis.isidentifier() else DEFAULT_AXIS
+    return f"[{' x '.join([*map(str, node.dims), axis])}]"
+
+
+def training_only(network: Network) -> set[Node]:
+    """Dropout, and whatever only the criteria and metrics need."""
+    groups = network.groups
+    measures = groups["criterion"] + groups["evaluation"]
+    if groups["output"]:
+        only_measured = set(reachable(measures)) - set(reachable(groups["output"]))
+    else:
+        only_measured = {*measures, *groups["label"]}
+    return only_measured | {node for node in network.nodes if node.op.name == "Dropout"}
+
+
+def find_layers(roots: list[Node]) -> list[Layer]:
+    """The layers under the roots, in evaluation order."""
+    layers: list[Layer] = []
+    layer_of: dict[Node, Layer] = {}
+    place: dict[Layer, int] = {}
+    by_record: dict[tuple[str, tuple[Layer, ...]], Layer] = {}
+    claimed: set[Node] = set()
+    for unit, nodes in _units(roots):
+        inside = set(nodes)
+        outside = [source for node in nodes for source in node.inputs if source not in inside]
+        sources = list(dict.fromkeys(layer_of[source] for source in outside if source in layer_of))
+        fixed = reachable([node for node in outside if node not in layer_of] or [n for n in nodes if not n.inputs])
+        stored = [node for node in fixed if _is_parameter(node)]
+        record = min((node.name.rpartition(".")[0] for node in stored), key=len, default=None)
+
+        latest = max(sources, key=place.__getitem__, default=None)
+        if latest and _continues(latest, unit, sources, record):
+            layer = latest
+        elif record and (record, tuple(sources)) in by_record:
+            layer = by_record[record, tuple(sources)]
+        else:
+            layer = Layer([], sources, record)
+            place[layer] = len(layers)
+            layers.append(layer)
+            if record:
+                by_record[record, tuple(sources)] = layer
+        layer.nodes += nodes
+        layer.stored += [node for node in stored if node not in claimed]
+        claimed.update(stored)
+        layer.loop = unit if isinstance(unit, Loop) else layer.loop
+        layer_of.update(dict.fromkeys(nodes, layer))
+
+    read = {source for node, layer in layer_of.items() for source in node.inputs if layer_of.get(source) is not layer}
+    for layer in layers:
+        layer.result = next((node for node in reversed(layer.nodes) if node in read), None)
+    return layers
+
+
+def _units(roots: list[Node]) -> Iterator[tuple[Node | Loop, list[Node]]]:
+    """Loops, nodes that depend on data, and nodes that nothing reads."""
+    read = {source for node in reachable(roots) for source in node.inputs}
+    varying: set[Node] = set()
+    for unit in schedule(roots):
+        if isinstance(unit, Loop):
+            varying.update(unit.nodes)
+            yield unit, list(unit.nodes)
+        elif unit.op.is_input or any(source in varying for source in unit.inputs):
+            varying.add(unit)
+            yield unit, [unit]
+        elif unit not in read and (unit.inputs or _is_parameter(unit)):
+            yield unit, [unit]
+
+
+def _continues(layer: Layer, unit: Node | Loop, sources: list[Layer], record: str | None) -> bool:
+    """Whether a node or loop belongs to the layer that it reads last."""
+    last = layer.nodes[-1]
+    if any(source is not layer and source not in layer.sources for source in sources):
+        return False
+    if last.op.is_input or last.op.name in STANDALONE or _named(last):
+        return False
+    if isinstance(unit, Loop):
+        return not layer.loop and _same_record(layer.record, record)
+    if unit.op.name in STANDALONE or unit.op.sums_minibatch:
+        return False
+    if record is not None:
+        return _same_record(layer.record, record) and not (record == "" and unit.op.product(unit))
+    alike = all((source.dims, source.axis) == (unit.dims, unit.axis) for source in unit.inputs)
+    return layer.record is None or (alike and not layer.loop and not unit.op.delay)
+
+
+def _same_record(first: str | None, second: str | None) -> bool:
+    if first is None or second is None:
+        return False
+    shorter, longer = sorted((first, second), key=len)
+    return shorter == longer or (bool(shorter) and longer.startswith(shorter + "."))
+
+
+def _is_parameter(node: Node) -> bool:
+    """Learnable, or a table of fixed numbers such as a frozen embedding."""
+    return node.op.learnable or (node.op.name == "LearnableParameter" and math.prod(node.dims) > 1)
+
+
+def _named(node: Node) -> bool:
+    """Whether it is a member of the network's own record."""
+    return node.name.isidentifier()

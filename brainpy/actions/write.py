@@ -1,0 +1,180 @@
+"""The `write` action: the values of some nodes, as text."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from brainpy import compiler, log
+from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.actions.nodes import inputs_under, named_nodes, output_nodes
+from brainpy.actions.streams import STANDARD_OUTPUT, open_output
+from brainpy.actions.writing.formatter import FormatOptions, Formatter, Sequences, sample_size
+from brainpy.compiler import Group, Packer, Program
+from brainpy.compiler.layout import positions
+from brainpy.config import Block, Options, Schedule, Value, option, options
+from brainpy.data import open_reader, prefetch
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import Network, Node
+from brainpy.minibatch import Minibatch
+
+GROUP_VALUES = 2**20
+"""About how many values one call of the device returns, unless a single minibatch has more."""
+
+
+@options("write")
+class WriteOptions(Options):
+    output_path: Path = option(help="each node goes to `<outputPath>.<node>`; `-` is standard output")
+    output_node_names: tuple[Value, ...] = option((), help="the nodes to write; by default the output nodes")
+    minibatch_size: Schedule[int] = option(Schedule.of(2048), minimum=1, help="samples in a minibatch")
+    epoch_size: int = option(0, minimum=0, help="the samples to read; 0 is all of them")
+    write_sequence_key: bool = option(False, help="let `%k` in the format stand for a sequence's id in its file")
+    node_unit_test: bool = option(False, help="refused if true; `gradientCheck` in the SGD block checks gradients")
+    format: FormatOptions = option(help="how the values are laid out")
+
+
+class Write(Action):
+    names = ("write",)
+
+    def __init__(self, block: Block, run: Run) -> None:
+        super().__init__(block, run)
+        if (writer := block.get("writer")) and not block.get("outputPath"):
+            raise BrainpyError("writer blocks are not supported", writer.key_span, "use outputPath and a format block")
+        self.options = options = block.read(WriteOptions)
+        options.format.conversion()
+        if options.node_unit_test:
+            hint = "gradientCheck = true in the SGD block checks gradients, and the Python API computes them"
+            raise BrainpyError("nodeUnitTest is not supported", options.span("node_unit_test"), hint)
+        for name in ("sequence_prologue", "sample_separator"):
+            if "%k" in getattr(options.format, name) and not options.write_sequence_key:
+                log.warn("%k is written as it stands", options.format.span(name), "add writeSequenceKey = true")
+        reader = block.optional_block("reader")
+        self.reader = reader and open_reader(reader, dtype=run.dtype, seed=run.seed, shuffle="never")
+        self._paths: list[Path] = []
+
+    def check(self) -> Network:
+        network = self.run.network_for_inference(self.block)
+        self._prepare(network)
+        if labels := self.options.format.label_mapping_file:
+            self.run.wait_for([labels])
+        self.options.format.labels()
+        return network
+
+    def writes(self, path: Path) -> bool:
+        own, other = self.options.output_path.resolve(), path.resolve()
+        if self._paths:
+            return any(other == written.resolve() for written in self._paths)
+        return other.parent == own.parent and other.name.startswith(own.name + ".")
+
+    def execute(self) -> CommandResult:
+        options, format = self.options, self.options.format
+        network = self.run.network_for_inference(self.block)
+        nodes = self._prepare(network)
+        cut = bool(self.reader and inputs_under(nodes) and self.reader.truncation_length)
+        program = Program(network, nodes, stateful=cut)
+        labels = format.labels()
+        formatters = [Formatter(node, format, labels) for node in nodes]
+        to_terminal = options.output_path == STANDARD_OUTPUT
+        minibatches = samples = 0
+        with ExitStack() as stack:
+            files = [stack.enter_context(open_output(path, options.span("output_path"))) for path in self._paths]
+            for write in files:
+                write(format.prologue.encode())
+            for group, outputs in self._computed(program, single=to_terminal):
+                for index, (write, formatter, axis) in enumerate(zip(files, formatters, program.output_axes)):
+                    for text in formatter.texts(self._sequences(group, index, axis, outputs[index], minibatches)):
+                        write(text)
+                if to_terminal:
+                    files[0](b"\n")
+                minibatches += group.count
+                samples += sum(map(_sample_count, group.minibatches))
+            for write in files:
+                write(format.epilogue.encode())
+        log.info(f"Written to {options.output_path}*")
+        log.info(f"Total Samples Evaluated = {samples}")
+        counts = {node.name: samples for node in nodes}
+        return CommandResult(self.block.name, "write", counts=counts, files=[] if to_terminal else self._paths)
+
+    def _prepare(self, network: Network) -> list[Node]:
+        """Choose the nodes and their files, and open the data for them."""
+        options = self.options
+        nodes = named_nodes(network, options.output_node_names) or output_nodes(
+            network, self.block.span, "outputNodeNames"
+        )
+        self._paths = [self._path(node) for node in nodes]
+        if inputs := inputs_under(nodes):
+            if not self.reader:
+                raise self.block.missing("reader", f"the data for {', '.join(node.name for node in inputs)}")
+            self.run.bind_inputs(self.reader, inputs, only_these=True)
+        return nodes
+
+    def _path(self, node: Node) -> Path:
+        if self.options.output_path == STANDARD_OUTPUT:
+            return STANDARD_OUTPUT
+        if set(node.name) & set("/\\\0"):
+            message = f"the node name {node.name!r} cannot be part of a file name"
+            raise BrainpyError(message, self.options.span("output_path"), 'use outputPath = "-"')
+        return Path(f"{self.options.output_path}.{node.name}")
+
+    def _computed(self, program: Program, single: bool) -> Iterator[tuple[Group, list[np.ndarray]]]:
+        """Each group of minibatches with its outputs. The device works on the next while the caller formats one."""
+        size, categories = self.options.minibatch_size[0], self.options.format.type == "category"
+        minibatches: Iterator[Minibatch] = iter([Minibatch({})])
+        if self.reader and program.inputs:
+            minibatches = self.reader.minibatches(0, self.options.epoch_size, size)
+        if (first := next(minibatches, None)) is None:
+            return
+        carry = program.initial_carry(first.pieces.row_count) if first.pieces else None
+        parameters = jax.device_put(program.parameters())
+        compute = _compiled(program, categories)
+        values = sum(1 if categories else math.prod(node.dims) for node in program.outputs) * size
+        most = 1 if single else max(1, GROUP_VALUES // values)
+        groups = Packer(program).groups(chain([first], minibatches), most=most, parameters=lambda: parameters)
+
+        def calls(carry: Any) -> Iterable[tuple[Group, Any]]:
+            for group in prefetch(groups, 2):
+                carry, outputs = compute(parameters, carry, group.batch, group.count)
+                yield group, outputs
+
+        for (group, outputs), _ in pairwise(chain(calls(carry), [(None, None)])):
+            yield group, jax.device_get(outputs)
+
+    def _sequences(self, group: Group, index: int, axis: str | None, values: np.ndarray, first: int) -> Sequences:
+        """Output `index` of a group whose first minibatch has the number `first`."""
+        samples = group.unpack(index, values)
+        if axis is None:
+            counts, lengths = np.ones(group.count, int), np.full(group.count, samples.shape[1])
+            samples = samples.reshape(-1, *samples.shape[2:])
+        else:
+            counts = np.array([len(next(iter(each.streams.values())).lengths) for each in group.minibatches])
+            lengths = group.lengths[axis]
+        minibatches, places = positions(counts)
+        keys = [each.keys[:count] for each, count in zip(group.minibatches, counts) if each.keys is not None]
+        wanted = keys and self.options.write_sequence_key
+        return Sequences(samples, lengths, first + minibatches, places, np.concatenate(keys) if wanted else None)
+
+
+def _compiled(program: Program, categories: bool) -> Callable[..., Any]:
+    """A function of a group that gives each node's samples as flat rows, or as the index of their last maximum."""
+
+    def rows(node: Node, value: jax.Array) -> jax.Array:
+        flat = value.reshape(-1, sample_size(node))
+        return flat.shape[1] - 1 - flat[:, ::-1].argmax(axis=1) if categories else flat
+
+    def compute(parameters: Any, carry: Any, batches: Any, count: Any) -> Any:
+        def one(carry: Any, batch: Any) -> Any:
+            result = program.run(parameters, batch, carry=carry)
+            return (None if carry is None else result.carry), list(map(rows, program.outputs, result.outputs))
+
+        return compiler.repeat(one, carry, batches, count)
+
+    return compiler.jit(compute)
+
+
+def _sample_count(minibatch: Minibatch) -> int:
+    return max((int(stream.lengths.sum()) for stream in minibatch.streams.values()), default=0)

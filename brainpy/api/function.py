@@ -1,0 +1,144 @@
+"""A network as a pure function, for a training loop of one's own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from brainpy import compiler
+from brainpy.api.computation import Computation
+from brainpy.api.inputs import Given
+from brainpy.compiler import Training
+from brainpy.compiler.layout import positions
+from brainpy.errors import BrainpyError, suggest
+from brainpy.graph.node import Network, Node, reachable
+
+FEWEST_PADDED_STEPS = 8
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Batch:
+    """Data prepared for a `Function`: a pytree whose shapes change rarely, whatever the sequences' lengths."""
+
+    frame: compiler.Batch
+    samples: dict[str, Any]
+    places: dict[str, Any]
+    """For each output with a dynamic axis, the row of each of its places, or -1 for padding."""
+
+    def mask(self, output: str) -> Any:
+        """Which places of an output with a dynamic axis hold a sample."""
+        if output not in self.places:
+            raise BrainpyError(f"'{output}' is not an output with a dynamic axis", hint=suggest(output, self.places))
+        return self.places[output] >= 0
+
+    @property
+    def sample_count(self) -> Any:
+        """The samples on the default axis: what CNTK divides a criterion by."""
+        return self.frame.samples
+
+
+class Function:
+    """`function(parameters, inputs, key)` under any of JAX's `jit`, `grad` and `vmap`. `Model.function` makes one."""
+
+    def __init__(self, network: Network, nodes: Sequence[Node], several: bool, training: Training | None) -> None:
+        self._computation = Computation(network, nodes, training)
+        self._network, self._nodes, self._several = network, nodes, several
+        self._stored = {node.name: node for node in network.nodes if node.value is not None}
+        self._read = list(self._computation.program.parameters())
+        self._drops = training is not None and any(_drops(node, training) for node in reachable(nodes))
+
+    def parameters(self) -> dict[str, jax.Array]:
+        """The current values of the learnable parameters that it reads."""
+        return self._current(name for name in self._read if self._stored[name].op.learnable)
+
+    def statistics(self) -> dict[str, jax.Array]:
+        """The current values of what `with_updates` updates: batch normalisation's running statistics."""
+        users = reachable(self._nodes)
+        state = {source.name for node in users for i, source in enumerate(node.inputs) if i in node.op.state_inputs}
+        return self._current(name for name in self._read if name in state)
+
+    def batch(self, inputs: Any = None) -> Batch:
+        """Check and pack data, in any form that `Model.eval` takes. Call this outside `jax.jit`."""
+        computation = self._computation
+        given = computation.signature.read(inputs)
+        frame = computation.frame(given, self._network.values)
+        places = {
+            node.name: _places(rows, lengths, single, given, computation.signature.sequential)
+            for node, rows, lengths, single in zip(self._nodes, frame.rows, frame.lengths, computation.single_step)
+            if rows is not None and lengths is not None
+        }
+        return Batch(frame.batch, computation.samples(given, frame.batch), places)
+
+    def __call__(self, parameters: Mapping[str, Any], inputs: Any = None, key: jax.Array | None = None) -> Any:
+        """The output, or a dict of several. Parameters that are left out have the model's values."""
+        return self.with_updates(parameters, inputs, key)[0]
+
+    def with_updates(
+        self, parameters: Mapping[str, Any], inputs: Any = None, key: jax.Array | None = None
+    ) -> tuple[Any, dict[str, jax.Array]]:
+        """The output, and the statistics as they are after this minibatch."""
+        self._require_precision()
+        if self._drops and key is None:
+            raise BrainpyError("the network has dropout, so training needs a key", hint="pass a new jax.random.key")
+        batch = inputs if isinstance(inputs, Batch) else self.batch(inputs)
+        values = self._complete(parameters)
+        with jax.default_matmul_precision(jax.config.values["jax_default_matmul_precision"] or "highest"):
+            result = self._computation.run(values, batch.frame, batch.samples, key)
+        outputs = {
+            node.name: _gathered(rows, batch.places[node.name]) if node.name in batch.places else _scalar(rows)
+            for node, rows in zip(self._nodes, result.outputs)
+        }
+        updates = {name: result.updates.get(name, values[name]) for name in self.statistics()}
+        return outputs if self._several else outputs[self._nodes[0].name], updates
+
+    def _current(self, names: Any) -> dict[str, jax.Array]:
+        self._require_precision()
+        return {name: jnp.array(self._stored[name].value) for name in names}
+
+    def _complete(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        for name, value in parameters.items():
+            if name not in self._stored:
+                raise BrainpyError(f"the model has no parameter '{name}'", hint=suggest(name, self._read))
+            if np.shape(value) != (shape := self._stored[name].array_shape):
+                raise BrainpyError(f"the parameter '{name}' has shape {shape}, but was given {np.shape(value)}")
+        return {name: parameters.get(name, self._stored[name].value) for name in self._read}
+
+    def _require_precision(self) -> None:
+        if self._network.dtype == np.float64 and not jax.config.values["jax_enable_x64"]:
+            raise BrainpyError("the model has double precision", hint="work inside: with jax.enable_x64(True)")
+
+
+def _drops(node: Node, training: Training) -> bool:
+    rate = getattr(node.op, "rate", None)
+    return node.op.name == "Dropout" and bool(training.dropout_rate if rate is None else rate)
+
+
+def _places(
+    rows: np.ndarray, lengths: np.ndarray, single_step: bool, given: Mapping[str, Given], sequential: bool
+) -> np.ndarray:
+    """An output's rows, arranged like the inputs. Steps are padded, unless an array has fixed their number."""
+    rank = max(one.rank for one in given.values())
+    if single_step or (rank < 2 and not sequential):
+        places = rows
+    else:
+        steps = int(lengths.max())
+        if not any(not one.listed and np.array_equal(one.lengths, lengths) for one in given.values()):
+            steps = max(FEWEST_PADDED_STEPS, 1 << (steps - 1).bit_length())
+        places = np.full((len(lengths), steps), -1)
+        places[positions(lengths)] = rows
+        if rank == 0 and steps == 1:
+            places = places[:, 0]
+    return (places[0] if rank == 0 or (rank == 1 and sequential) else places).astype(np.int32)
+
+
+def _gathered(rows: jax.Array, places: Any) -> jax.Array:
+    return rows.at[places].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def _scalar(value: jax.Array) -> jax.Array:
+    """CNTK's criteria have the shape `[1]`, and `jax.grad` needs none."""
+    return value.reshape(()) if value.size == 1 else value

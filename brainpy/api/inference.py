@@ -1,0 +1,66 @@
+"""`Model.eval` for one choice of outputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from brainpy import compiler
+from brainpy.api.computation import Computation, Frame
+from brainpy.api.inputs import Given
+from brainpy.graph.node import Network, Node, reachable
+
+MOST_FRAMES = 256
+LARGEST_KEPT_FRAME = 4096
+"""In samples. Beyond it, laying out a minibatch costs little beside computing it."""
+
+
+class Inference:
+    """`resident` gives a stored array's copy on the device."""
+
+    def __init__(self, network: Network, nodes: Sequence[Node], resident: Callable[[str], jax.Array]) -> None:
+        self._computation = computation = Computation(network, nodes)
+        self._resident = resident
+        self._stored = list(computation.program.parameters())
+        self._frames: dict[tuple[bytes, ...], Frame] = {}
+        self._outputs = compiler.jit(lambda *arguments: computation.run(*arguments).outputs)
+
+    def __call__(self, data: Any) -> list[Any]:
+        computation = self._computation
+        given = computation.signature.read(data)
+        parameters = {name: self._resident(name) for name in self._stored}
+        frame = self._frame(given, parameters)
+        outputs = self._outputs(parameters, frame.batch, computation.samples(given, frame.batch))
+        return [
+            np.array(output) if lengths is None else _arranged(np.asarray(output)[rows], lengths, single, given)
+            for output, rows, lengths, single in zip(outputs, frame.rows, frame.lengths, computation.single_step)
+        ]
+
+    def has_compiled_in(self, stored: Node) -> bool:
+        """Whether a stored value is part of the compiled program, as scalar constants are, and not passed to it."""
+        program = self._computation.program
+        return (stored.name not in self._stored or bool(program.measures)) and stored in reachable(program.outputs)
+
+    def _frame(self, given: Mapping[str, Given], parameters: Mapping[str, Any]) -> Frame:
+        if self._computation.program.measures or any(len(one.samples) > LARGEST_KEPT_FRAME for one in given.values()):
+            return self._computation.frame(given, lambda: parameters)
+        key = tuple(one.lengths.tobytes() for one in given.values())
+        if (frame := self._frames.get(key)) is None:
+            frame = self._computation.frame(given, lambda: parameters)
+            if len(self._frames) >= MOST_FRAMES:
+                self._frames.clear()
+            frame = self._frames[key] = frame._replace(batch=jax.device_put(frame.batch))
+        return frame
+
+
+def _arranged(samples: np.ndarray, lengths: np.ndarray, single_step: bool, given: Mapping[str, Given]) -> Any:
+    """An output's samples with the axes that the caller had around the inputs'."""
+    rank = max(one.rank for one in given.values())
+    if rank < 2:
+        return samples[0] if len(samples) == 1 and (single_step or rank == 0) else samples
+    if single_step:
+        return samples
+    if any(one.rank == 2 and not one.listed and np.array_equal(one.lengths, lengths) for one in given.values()):
+        return samples.reshape(len(lengths), -1, *samples.shape[1:])
+    return np.split(samples, np.cumsum(lengths[:-1]))

@@ -1,0 +1,154 @@
+"""Models: from a file or from BrainScript text."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import jax
+import numpy as np
+
+from brainpy.actions.device import choose_device, computing_on
+from brainpy.actions.layers import parameter_count
+from brainpy.actions.nodes import output_nodes
+from brainpy.actions.summary import summary
+from brainpy.api.function import Function
+from brainpy.api.inference import Inference
+from brainpy.api.parameters import Parameters
+from brainpy.compiler import Training
+from brainpy.errors import BrainpyError, suggest
+from brainpy.formats import export_model, load_model, save_model
+from brainpy.graph.node import Network, Node
+
+Precision = Literal["float", "double"]
+Device = int | Literal["auto", "cpu", "gpu"]
+
+_DTYPES = {"float": np.dtype(np.float32), "double": np.dtype(np.float64)}
+
+
+class Model:
+    """A network with its parameters. `brainpy.load` and `brainpy.build` make one."""
+
+    def __init__(self, network: Network, device: Device = "auto") -> None:
+        if not isinstance(device, int) and device not in ("auto", "cpu", "gpu"):
+            raise BrainpyError(f"unknown device {device!r}", hint="give a number, 'auto', 'cpu' or 'gpu'")
+        self._network = network
+        self._device = choose_device(device)[0]
+        self._precision: Precision = "double" if network.dtype == np.float64 else "float"
+        self._nodes = {node.name: node for node in network.nodes}
+        self._on_device: dict[str, jax.Array] = {}
+        self._inferences: dict[tuple[Node, ...], Inference] = {}
+        self._parameters = Parameters(network, self._forget)
+
+    @property
+    def parameters(self) -> Parameters:
+        """The stored arrays by name, to read and to assign."""
+        return self._parameters
+
+    @property
+    def parameter_count(self) -> int:
+        """The number of learnable elements."""
+        return parameter_count(self._network.nodes)
+
+    @property
+    def inputs(self) -> dict[str, tuple[int, ...]]:
+        """Each input's name, and the shape of an array that holds one of its samples."""
+        return {node.name: node.array_shape for node in self._network.nodes if node.op.is_input}
+
+    @property
+    def outputs(self) -> dict[str, tuple[int, ...]]:
+        """Likewise for the output nodes. `eval` and `function` take any other node too."""
+        return {node.name: node.array_shape for node in self._network.groups["output"]}
+
+    def summary(self) -> str:
+        """The table of `brainpy inspect`."""
+        return summary(self._network)
+
+    @overload
+    def eval(self, inputs: Any, outputs: list[str] | tuple[str, ...]) -> dict[str, Any]: ...
+    @overload
+    def eval(self, inputs: Any = None, outputs: str | None = None) -> Any: ...
+    def eval(self, inputs: Any = None, outputs: str | Sequence[str] | None = None) -> Any:
+        """Compute nodes in inference mode, by default the output nodes. Several come as a dict.
+
+        `inputs` maps the inputs' names to their data; where one input is needed, its data alone will do. Data is an
+        array of samples, a list of sequences, or whole numbers, which are the indices of one-hot samples. Results
+        are arranged as the data is.
+        """
+        nodes, several = self._choose(outputs)
+        with computing_on(self._device, self._precision):
+            if nodes not in self._inferences:
+                self._inferences[nodes] = Inference(self._network, nodes, self._resident)
+            values = self._inferences[nodes](inputs)
+        return {node.name: value for node, value in zip(nodes, values)} if several else values[0]
+
+    def function(
+        self, outputs: str | Sequence[str] | None = None, *, training: bool = False, dropout_rate: float = 0.0
+    ) -> Function:
+        """Nodes as a pure function of parameters and inputs.
+
+        With `training`, batch normalisation uses each minibatch's statistics and dropout is on; `dropout_rate` is for
+        the nodes that have no rate of their own.
+        """
+        if not 0 <= dropout_rate < 1 or (dropout_rate and not training):
+            raise BrainpyError("dropout_rate must be at least 0 and below 1, and needs training=True")
+        nodes, several = self._choose(outputs)
+        return Function(self._network, nodes, several, Training(dropout_rate) if training else None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it in brainpy's format, which configs and `brainpy.load` read."""
+        save_model(self._network, Path(path))
+
+    def export(self, path: str | os.PathLike[str], outputs: str | Sequence[str] | None = None) -> None:
+        """Write `.onnx`, `.npz`, or CNTK's `.cmf` or `.dnn`, keeping only what `outputs` need if they are given."""
+        export_model(self._network, Path(path), None if outputs is None else self._choose(outputs)[0])
+
+    def __repr__(self) -> str:
+        return f"<Model of {self.parameter_count:,} parameters: {self.inputs} -> {self.outputs}>"
+
+    def _choose(self, outputs: str | Sequence[str] | None) -> tuple[tuple[Node, ...], bool]:
+        """The nodes, and whether they are to be given as a dict."""
+        if outputs is None:
+            nodes = output_nodes(self._network, None, "outputs=")
+            return tuple(nodes), len(nodes) > 1
+        names = [outputs] if isinstance(outputs, str) else outputs
+        if not names:
+            raise BrainpyError("outputs is empty", hint="name some nodes, or leave it out")
+        chosen = dict.fromkeys(self._nodes.get(name) or self._network.node(name) for name in names)
+        return tuple(chosen), not isinstance(outputs, str)
+
+    def _resident(self, name: str) -> jax.Array:
+        if name not in self._on_device:
+            self._on_device[name] = jax.device_put(self._nodes[name].value, self._device)
+        return self._on_device[name]
+
+    def _forget(self, node: Node) -> None:
+        """Drop what was made from a parameter's old value."""
+        self._on_device.pop(node.name, None)
+        if not node.op.learnable and any(each.has_compiled_in(node) for each in self._inferences.values()):
+            self._inferences.clear()
+
+
+def load(path: str | os.PathLike[str], *, precision: Precision | None = None, device: Device = "auto") -> Model:
+    """Open a model of brainpy's, or of CNTK's (v1 or v2), by default in the file's own precision."""
+    return Model(load_model(Path(path), dtype=None if precision is None else _dtype(precision)), device)
+
+
+def build(text: str, *, precision: Precision = "float", seed: int | None = None, device: Device = "auto") -> Model:
+    """A freshly initialised model from BrainScript: what a config has in its `BrainScriptNetworkBuilder`.
+
+    Without a `seed`, the initial values are those of CNTK's first network in a run.
+    """
+    from brainpy.ops.initial import initialize
+    from brainpy.script import BuildSettings, Seeds, build_from_text
+
+    settings = BuildSettings(dtype=_dtype(precision), device_id=choose_device(device)[1])
+    network = build_from_text(text, settings, Seeds(seed))
+    initialize(network)
+    return Model(network, device)
+
+
+def _dtype(precision: str) -> np.dtype:
+    if precision not in _DTYPES:
+        raise BrainpyError(f"unknown precision {precision!r}", hint=suggest(str(precision), _DTYPES))
+    return _DTYPES[precision]
