@@ -36,12 +36,12 @@ def computing_on(device: Any, precision: Precision) -> Iterator[None]:
     with (
         jax.default_device(device),
         jax.enable_x64(precision == "double"),
-        jax.default_matmul_precision(_matmul_precision(device.platform, precision)),
+        jax.default_matmul_precision(matmul_precision(device.platform, precision)),
     ):
         yield
 
 
-def _matmul_precision(platform: str, precision: Precision) -> str:
+def matmul_precision(platform: str, precision: Precision) -> str:
     if platform == "cpu" or precision in ("float", "double"):
         return "highest"
     if precision == "tf32":
@@ -61,10 +61,10 @@ def use_compilation_cache() -> None:
     # An entry that a full disk or a kill cut short is simply compiled again.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     with suppress(OSError):
-        _drop_unused_programs(folder)
+        drop_unused_programs(folder)
 
 
-def _drop_unused_programs(folder: Path) -> None:
+def drop_unused_programs(folder: Path) -> None:
     """Once a day. JAX's own eviction would scan the folder after every compilation."""
     stamp, now = folder / "last-cleaned", time.time()
     if stamp.exists() and now - stamp.stat().st_mtime < _DAY:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from brainpy.config.block import TopLevel
@@ -10,7 +11,7 @@ from brainpy.config.brackets import is_bracketed
 from brainpy.config.sources import ConfigText, split_paths
 from brainpy.config.syntax import Item, parse_items
 from brainpy.config.text import COMMAND_LINE, Source, Text
-from brainpy.errors import BrainpyError, nearest
+from brainpy.errors import BrainpyError, nearest, suggest
 from brainpy.files import user_path
 
 _SPECIAL = re.compile(r"\s*(configFile|currentDirectory)\s*=", re.IGNORECASE)
@@ -32,7 +33,7 @@ def load_config(arguments: Sequence[str]) -> TopLevel:
                 if path.string in folders:
                     raise BrainpyError(f"the config file '{path.string}' is named twice", path.span)
                 folders[path.string] = user_path(path.string).absolute().parent
-                lines += config.file_lines(path)
+                lines += _config_file_lines(config, path)
         elif key == "currentdirectory":
             _change_folder(value)
         else:
@@ -82,6 +83,16 @@ def _classify(argument: Text) -> tuple[str | None, Text]:
 
 def _is_file_name(string: str) -> bool:
     return "." in string and os.path.isfile(user_path(string))
+
+
+def _config_file_lines(config: ConfigText, path: Text) -> list[Text]:
+    try:
+        return config.file_lines(path)
+    except BrainpyError as error:
+        with suppress(OSError, ValueError):
+            neighbours = sorted(str(each) for each in user_path(path.string).parent.glob("*.cntk"))
+            error.hint = error.hint or suggest(path.string, neighbours)
+        raise
 
 
 def _change_folder(value: Text) -> None:

@@ -26,11 +26,10 @@ def is_bracketed(string: str) -> bool:
 
 def check_nesting(text: Text) -> None:
     opened: list[int] = []
-    suspect: Note | None = None
-    """The first sign of trouble. A missing quote or bracket often shows only much later."""
+    pairs: list[tuple[int, int]] = []
 
-    def refuse(message: str, offset: int, *notes: Note) -> BrainpyError:
-        return BrainpyError(message, text.span_at(offset), _BALANCE_HINT, [*notes, *filter(None, [suspect])])
+    def refuse(message: str, offset: int, *notes: Note, hint: str = _BALANCE_HINT) -> BrainpyError:
+        return BrainpyError(message, text.span_at(offset), hint, [*notes, *_first_suspect(text, pairs)])
 
     for mark in _MARK.finditer(text.string):
         token, offset = mark[0], mark.start()
@@ -39,10 +38,11 @@ def check_nesting(text: Text) -> None:
             if len(opened) > DEEPEST_NESTING:
                 raise BrainpyError(f"brackets nest more than {DEEPEST_NESTING:,} deep", text.span_at(offset))
         elif token == '"':
-            raise refuse("this quote is never closed", offset)
+            commented = "#" in text.span_at(offset).text
+            hint = "a '#' after a blank starts a comment, even in quotes" if commented else _BALANCE_HINT
+            raise refuse("this quote is never closed", offset, hint=hint)
         elif token[0] == '"':
-            if "\n" in token and not suspect:
-                suspect = Note("this quote is not closed on its line", text.span_at(offset))
+            pairs.append((offset, mark.end() - 1))
         elif not opened:
             raise refuse(f"this '{token}' closes nothing", offset)
         else:
@@ -50,5 +50,23 @@ def check_nesting(text: Text) -> None:
             if _CLOSERS[opener := text.string[start]] != token:
                 note = Note(f"the '{opener}' is here", text.span_at(start))
                 raise refuse(f"found '{token}' where '{_CLOSERS[opener]}' should close '{opener}'", offset, note)
+            pairs.append((start, offset))
     if opened:
         raise refuse(f"this '{text.string[opened[-1]]}' is never closed", opened[-1])
+
+
+def _first_suspect(text: Text, pairs: list[tuple[int, int]]) -> list[Note]:
+    """A missing quote or bracket often shows only much later; the layout tells where it began."""
+    for start, stop in pairs:
+        opener, closer = text.span_at(start), text.span_at(stop)
+        if opener.line == closer.line:
+            continue
+        if text.string[start] == '"':
+            return [Note("this quote is not closed on its line", opener)]
+        if closer.column - 1 == _indent(closer.text) < _indent(opener.text):
+            return [Note(f"this is closed only on line {closer.line}, which is indented less", opener)]
+    return []
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lark import Lark, Token, Transformer, UnexpectedInput
 
 from brainpy.config.brackets import check_nesting, is_bracketed
-from brainpy.config.text import Source, Text
+from brainpy.config.text import Text
 from brainpy.errors import BrainpyError
 from brainpy.resources import cache_folder, grammar_text
 
@@ -17,6 +17,7 @@ _OWN_SEPARATOR = re.compile(r"(?!\.[./\\]|[-+]?\.?\d)[`~!@$%^&*_\-+|:;,?.]")
 _NAME = re.compile(r"[\w.\-]+")
 _CONDITIONAL = re.compile(r"if\b.*\bthen\b|(if|then|else)\s|(if|else)$")
 
+ARITHMETIC_HINT = "config values have no arithmetic; only the network builder is BrainScript"
 CONDITIONAL_HINT = (
     "only the network builder is BrainScript; the rest of a config is plain keys and values. "
     "Choose with a $variable$, or with an override on the command line"
@@ -108,14 +109,18 @@ def _parse(text: Text, start: str, separator: str) -> tuple[Text, list]:
     try:
         parts = _parser().parse(string, start=start)
     except UnexpectedInput as error:
-        offset = error.pos_in_stream or 0
-        raise BrainpyError(
-            f"expected a key, found '{text.string[offset]}'",
-            text.span_at(offset),
-            "an item is `key = value` on one line, and a value ends where its first bracket or quote closes",
-        ) from None
+        raise _missing_key(text, error.pos_in_stream or 0) from None
     assert isinstance(parts, list)
     return text, parts
+
+
+def _missing_key(text: Text, offset: int) -> BrainpyError:
+    found, before = text.string[offset], text.string[:offset]
+    if found in "[{(" and before.rstrip(" \t").endswith("\n"):
+        hint = f"a block opens on the line of its key, as in Train = {found}"
+    else:
+        hint = "an item is `key = value` on one line, and a value ends where its first bracket or quote closes"
+    return BrainpyError(f"expected a key, found '{found}'", text.span_at(offset), hint)
 
 
 def _is_quoted(string: str) -> bool:
@@ -170,8 +175,7 @@ def comma_in_list(item: Item) -> BrainpyError:
 
 def _true_at(key: Text) -> Text:
     """The value of a bare key, each of whose characters comes from the key's first."""
-    origin: tuple[Source, int] = key.origins[0]
-    return Text("true", [0, 1, 2, 3], [origin] * 4)
+    return Text("true", [0, 1, 2, 3], key.origins[:1] * 4)
 
 
 def _check_key(key: Text) -> None:
@@ -188,6 +192,8 @@ def _trailing_text(previous: Item, rest: Text) -> BrainpyError:
         return BrainpyError("'if' cannot be used outside the network builder", previous.value.span, CONDITIONAL_HINT)
     if rest.string.startswith("#"):
         hint = "a comment needs a blank before its '#', and only the first '#' of a line counts"
+    elif rest.string[0] in "+-*/":
+        hint = ARITHMETIC_HINT
     else:
         hint = f'put the whole value in brackets or quotes, as in {name} = (a[1]:b) or {name} = "a:b"'
     return BrainpyError(

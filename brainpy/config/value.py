@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from brainpy.config.brackets import is_bracketed
-from brainpy.config.syntax import CONDITIONAL_HINT, parse_elements
+from brainpy.config.syntax import ARITHMETIC_HINT, CONDITIONAL_HINT, parse_elements
 from brainpy.config.text import Text
 from brainpy.errors import BrainpyError, Span, suggest
 from brainpy.files import user_path
@@ -95,7 +95,7 @@ class Value:
         raise self.mistake("one of its choices", suggest(self.text, filter(None, choices)))
 
     def path(self) -> Path:
-        if not self.text or "\0" in self.text:
+        if not self.text or "\0" in self.text or re.match(r"if .* then .* else ", self.text):
             raise self.mistake("a path")
         return user_path(self.text)
 
@@ -108,7 +108,7 @@ class Value:
                 repeats = Value(f"the count after '*' in {self.key}", self.key_span, (text.slice(star + 1).strip(),))
                 if not _INTEGER.fullmatch(repeats.text) or (count := repeats.integer()) < 0:
                     message = f"'{text.string}' repeats a value, so '*' must be followed by a whole number"
-                    raise BrainpyError(message, repeats.span, "config values have no arithmetic")
+                    raise BrainpyError(message, repeats.span, ARITHMETIC_HINT)
                 text = text.slice(0, star).strip()
             if len(elements) + count > MOST_ELEMENTS:
                 hint = "the last value of a schedule holds for all later epochs, so it needs no count"
@@ -121,7 +121,7 @@ def _number_hint(text: str) -> str | None:
     if ":" in text:
         return "this setting takes one value, not a schedule"
     if re.search(r"[\d)] *[-+*/] *[\d(]", text):
-        return "config values have no arithmetic; only the network builder is BrainScript"
+        return ARITHMETIC_HINT
     return None
 
 
