@@ -1,0 +1,139 @@
+"""The syntax tree. Every expression remembers the token that stands for it in messages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from brainpy.errors import Span
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """BrainScript text, and the way from an offset and a length in it to the user's file."""
+
+    text: str
+    locate: Callable[[int, int], Span]
+    folders: tuple[Path, ...] = ()
+    """The folders of this file and of those that include it, innermost first."""
+    is_library: bool = False
+
+
+def locator(text: str, path: str, first_line: int = 1) -> Callable[[int, int], Span]:
+    """Locate offsets in text that stands in its file as it is."""
+
+    def locate(offset: int, length: int) -> Span:
+        start = text.rfind("\n", 0, offset) + 1
+        end = text.find("\n", offset)
+        line = text[start : end if end >= 0 else len(text)]
+        return Span(path, first_line + text.count("\n", 0, start), offset - start + 1, line, length)
+
+    return locate
+
+
+@dataclass(eq=False)
+class Place:
+    source: Source
+    offset: int
+    length: int
+
+    @cached_property
+    def span(self) -> Span:
+        return self.source.locate(self.offset, self.length)
+
+
+@dataclass(eq=False, slots=True)
+class Expression:
+    place: Place
+
+
+@dataclass(eq=False, slots=True)
+class Literal(Expression):
+    value: float | str | bool
+
+
+@dataclass(eq=False, slots=True)
+class Name(Expression):
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Member:
+    """`name = value`, in a record or among a call's arguments, or a parameter with its default."""
+
+    place: Place
+    name: str
+    value: Expression
+
+
+@dataclass(eq=False, slots=True)
+class RecordLiteral(Expression):
+    members: list[Member]
+
+
+@dataclass(eq=False, slots=True)
+class Items(Expression):
+    """`a : b` or `[| a ; b |]`."""
+
+    items: list[Expression]
+
+
+@dataclass(eq=False, slots=True)
+class ArrayConstructor(Expression):
+    first: Expression
+    last: Expression
+    element: Expression
+
+
+@dataclass(eq=False, slots=True)
+class Lambda(Expression):
+    name: str
+    """The member it is written as, or empty."""
+    parameters: tuple[str, ...]
+    defaults: list[Member]
+    body: Expression
+
+
+@dataclass(eq=False, slots=True)
+class Call(Expression):
+    function: Expression
+    positional: list[Expression]
+    named: list[Member]
+
+
+@dataclass(eq=False, slots=True)
+class Select(Expression):
+    record: Expression
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Index(Expression):
+    array: Expression
+    index: Expression
+
+
+@dataclass(eq=False, slots=True)
+class Unary(Expression):
+    operator: str
+    operand: Expression
+
+
+@dataclass(eq=False, slots=True)
+class Binary(Expression):
+    operator: str
+    left: Expression
+    right: Expression
+
+
+@dataclass(eq=False, slots=True)
+class Conditional(Expression):
+    condition: Expression
+    then: Expression
+    otherwise: Expression
+
+
+@dataclass(eq=False, slots=True)
+class New(Expression):
+    type_name: str
+    arguments: Expression
