@@ -1,0 +1,139 @@
+"""The `train` action."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar
+
+from brainpy import log
+from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.actions.nodes import inputs_under
+from brainpy.config import Block, Options, option, options, resolved_config
+from brainpy.data import open_reader
+from brainpy.errors import BrainpyError
+from brainpy.formats import describe_graph, load_model
+from brainpy.graph.node import Network, reachable
+from brainpy.training import consistency, criteria, metrics, resume, workers
+from brainpy.training.checkpoint import Checkpoint, History
+from brainpy.training.control import EarlyStopping
+from brainpy.training.job import Job
+from brainpy.training.learner import Learner, State
+from brainpy.training.loop import Trainer
+from brainpy.training.methods import Methods
+from brainpy.training.model_files import ModelFiles, Saved
+from brainpy.training.monitor import Monitor, tensorboard_module
+from brainpy.training.options import ParallelBlock, SgdOptions
+from brainpy.training.precompute import awaiting_statistics, precompute
+from brainpy.training.store import Store, check_writable, locked
+
+
+@options("train")
+class TrainOptions(Options):
+    make_mode: bool = option(True, help="go on from the last model at modelPath; if false, start afresh")
+
+
+class Train(Action):
+    names: ClassVar[tuple[str, ...]] = ("train",)
+
+    def __init__(self, block: Block, run: Run) -> None:
+        super().__init__(block, run)
+        self.options = block.read(TrainOptions)
+        sgd = block.block("SGD")
+        self.sgd = sgd.read(SgdOptions)
+        self.files = ModelFiles(self.sgd.model_path)
+        self.parallel = sgd.read(ParallelBlock).parallel_train if run.parallel_train else None
+        if not run.parallel_train:
+            sgd.get("parallelTrain")
+        self.reader = open_reader(block.block("reader"), dtype=run.dtype, seed=run.seed, shuffle="config")
+        validation = block.optional_block("cvReader")
+        self.validation = validation and open_reader(validation, dtype=run.dtype, seed=run.seed, shuffle="config")
+        consistency.check_sgd(self.sgd, run.dtype)
+        consistency.check_truncation(self.sgd, self.reader.truncation_length)
+        if self.parallel:
+            consistency.check_parallel(self.parallel, run.dtype)
+
+    def writes(self, path: Path) -> bool:
+        return self.files.is_model(path, best_too=self.sgd.save_best_model_per_criterion)
+
+    def check(self) -> Network:
+        network = self.run.build(self.block)
+        job = self.prepare(network)
+        consistency.warn_of_idle_settings(self.sgd, reachable(job.nodes), self.validation is not None)
+        EarlyStopping(self.sgd, job.nodes)
+        if self.sgd.use_nag and not awaiting_statistics(network.nodes):
+            Learner(self.sgd, network, job.plain)
+        tensorboard_module(self.sgd)
+        saved = None if self.run.will_be_written(self.files.final) else self._newest()
+        if saved and saved.stamp:
+            self._checked_checkpoint(saved, network, resume.describe_sources(network, self.reader))
+        if not (saved and saved.finished):
+            check_writable(self.sgd)
+        return network
+
+    def prepare(self, network: Network) -> Job:
+        """Choose the nodes, and open the data for them."""
+        nodes = criteria.reported_nodes(network, self.sgd)
+        listed = [node for node in network.groups["feature"] + network.groups["label"] if node.op.is_input]
+        self.run.bind_inputs(self.reader, listed + inputs_under(nodes + awaiting_statistics(network.nodes)))
+        if self.validation:
+            self.run.bind_inputs(self.validation, inputs_under(nodes))
+        return Job(self.sgd, network, nodes, self.reader, self.run.seed)
+
+    def _newest(self) -> Saved | None:
+        return self.files.newest(self.sgd.max_epochs) if self.options.make_mode else None
+
+    def _checked_checkpoint(self, saved: Saved, network: Network, sources: dict[str, Any]) -> Checkpoint | None:
+        """The saved model's checkpoint. Refuses to go on with another network or other data."""
+        checkpoint = resume.find_checkpoint(self.files, saved)
+        if saved.stamp:
+            before = checkpoint.sources if checkpoint else {"network": describe_graph(load_model(saved.path))}
+            resume.check_unchanged(self.sgd, saved, before, sources, network)
+        return checkpoint
+
+    def execute(self) -> CommandResult:
+        job = self.prepare(self.run.build(self.block))
+        with workers.watching_peers(), ExitStack() as cleanup:
+            saved = self._newest()
+            if not workers.gather(bool(saved and saved.finished)).all():  # A finished model may be read-only.
+                cleanup.enter_context(locked(self.sgd))
+                saved = self._newest()
+            if len(set(workers.gather(saved.epoch if saved else -1).ravel())) > 1:
+                message = f"the workers find different models at '{self.files.final}'"
+                raise BrainpyError(message, self.sgd.span("model_path"), "put it in a folder that they all share")
+            sources = resume.describe_sources(job.network, self.reader)
+            checkpoint = self._checked_checkpoint(saved, job.network, sources) if saved else None
+            if saved and saved.finished:
+                log.info(
+                    f"No further training is necessary: '{saved.path}' is finished. "
+                    "Raise maxEpochs to train on, or add makeMode=false to start afresh."
+                )
+                return self._result(metrics.read_records(self.files.metrics), {}, [saved.path])
+            if saved:
+                log.info(f"Resuming after epoch {saved.epoch} of {self.sgd.max_epochs}, from '{saved.path}'.")
+                job = self.prepare(load_model(saved.path, self.sgd.span("model_path"), self.run.dtype))
+            else:
+                log.info(f"Starting to train '{self.files.final}' from the initial values.")
+            store = Store(self.sgd, job.network, sources, saved)
+            cleanup.callback(store.close)
+            workers.wait_for_all()
+            store.begin(saved, resolved_config(self.block))
+            start = self._start(job, store, saved, checkpoint)
+            monitor = Monitor(job, start[1].epoch, cleanup)
+            trainer = Trainer(job, self.validation, Methods(job, self.parallel), store, monitor, start)
+            del start, checkpoint  # The trainer lets go of these arrays after its first epoch.
+            files = trainer.run()
+            return self._result(trainer.records, trainer.counts, files)
+
+    def _start(
+        self, job: Job, store: Store, saved: Saved | None, checkpoint: Checkpoint | None
+    ) -> tuple[State, History]:
+        precompute(job.network, self.reader, self.sgd)
+        criteria.log_summary(job.nodes, job.plain.learnable, self.sgd.trace_level)
+        state = job.learner.initial_state(job.plain.parameters())
+        if saved:
+            return resume.restore(self.sgd, state, saved, checkpoint)
+        store.save_initial(state)
+        return state, History()
+
+    def _result(self, records: list[metrics.Record], counts: dict[str, int], files: list[Path]) -> CommandResult:
+        last = records[-1].get("training", {}) if records else {}
+        return CommandResult(self.block.name, "train", last, counts, records, files)

@@ -1,0 +1,92 @@
+"""Choosing the nodes that training minimises and reports."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from brainpy import log
+from brainpy.errors import BrainpyError, Span
+from brainpy.graph.node import DEFAULT_AXIS, Network, Node, reachable, show_shape
+from brainpy.training.options import SgdOptions
+
+
+def reported_nodes(network: Network, sgd: SgdOptions) -> list[Node]:
+    """The criterion, then the evaluation nodes."""
+
+    def chosen(field: str, group: str) -> list[Node]:
+        if not (name := getattr(sgd, field)):
+            return network.groups[group]
+        node = network.node(name, sgd.span(field))
+        _check_size(node, sgd.span(field))
+        return [node]
+
+    criteria = chosen("train_criterion_node_name", "criterion")
+    if not criteria:
+        raise _no_criterion(network, sgd)
+    nodes = list(dict.fromkeys([criteria[0], *chosen("eval_criterion_node_name", "evaluation")]))
+    for node in nodes:
+        _check_axis(node, reachable([*nodes, *network.groups["feature"], *network.groups["label"]]))
+    return nodes
+
+
+def _no_criterion(network: Network, sgd: SgdOptions) -> BrainpyError:
+    scalars = [node for node in network.nodes if node.inputs and math.prod(node.dims) == 1 and node.name.isidentifier()]
+    scalars.sort(key=lambda node: node.op.name == "ClassificationError" or not node.op.sums_minibatch)
+    listed = ", ".join(f"{node.name} ({node.op.name})" for node in scalars)
+    return BrainpyError(
+        "the network has no criterion to train",
+        network.span or sgd.block_span,
+        f"add criterionNodes = ({scalars[0].name}) to it. The candidates are: {listed}"
+        if scalars
+        else "add one, as in: ce = CrossEntropyWithSoftmax (labels, z) ; criterionNodes = (ce)",
+    )
+
+
+def check_countable(nodes: Sequence[Node], span: Span | None) -> None:
+    """Refuse nodes that cannot be reported as one value for each sample."""
+    below = reachable(nodes)
+    for node in nodes:
+        _check_size(node, span)
+        _check_axis(node, below)
+
+
+def _check_size(node: Node, span: Span | None) -> None:
+    if math.prod(node.dims) != 1:
+        raise BrainpyError(
+            f"'{node.name}' has the shape {show_shape(node.dims)}, but a criterion or metric is one number a sample",
+            span or node.span,
+            f"use ReduceSum ({node.name}), or the write action to see its values",
+        )
+
+
+def _check_axis(node: Node, present: Sequence[Node]) -> None:
+    if node.axis is None and node.op.name != "Ratio" and not any(other.axis == DEFAULT_AXIS for other in present):
+        raise BrainpyError(
+            f"'{node.name}' is averaged over the samples on the default dynamic axis, but no input has that axis",
+            node.span,
+            "leave out dynamicAxis for the input that holds the labels",
+        )
+
+
+def log_summary(nodes: Sequence[Node], learnable: Sequence[Node], trace_level: int) -> None:
+    """CNTK's lines on what is trained."""
+    criterion, *metrics = nodes
+    log.info(f"Training criterion:   {criterion.name} = {criterion.op.name}")
+    for node in metrics:
+        log.info(f"Evaluation criterion: {node.name} = {node.op.name}")
+    start = f"Training {sum(math.prod(node.dims) for node in learnable)} parameters in {len(learnable)}"
+    if trace_level <= 0:
+        log.info(f"{start} parameter tensors.")
+    else:
+        below = reachable([criterion])
+        consumers = defaultdict(list)
+        for node in below:
+            for source in node.inputs:
+                consumers[source].append(node)
+        with_gradient = reachable([node for node in below if node.op.learnable], lambda node: consumers[node])
+        tensors = sum(node.op.name == "LearnableParameter" for node in below)
+        log.info(f"{start} out of {tensors} parameter tensors and {len(with_gradient)} nodes with gradient:")
+        for node in learnable:
+            log.info(f"\tNode '{node.name}' ({node.op.name} operation) : {show_shape(node.dims)}")
+    if not learnable:
+        log.warn(f"'{criterion.name}' depends on no learnable parameter, so nothing is learnt", criterion.span)

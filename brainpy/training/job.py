@@ -1,0 +1,106 @@
+"""What is trained, and the numbers that the host hands to each minibatch's step."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from brainpy.compiler import Program, Training
+from brainpy.data import Reader, packed_size
+from brainpy.graph.node import Network, Node
+from brainpy.minibatch import Minibatch
+from brainpy.training.learner import Learner
+from brainpy.training.options import SgdOptions
+from brainpy.training.rules import Step
+from brainpy.training.schedule import Epoch, rate_factor
+
+
+@dataclass
+class Job:
+    """A network, its data and its SGD block."""
+
+    sgd: SgdOptions
+    network: Network
+    nodes: Sequence[Node]
+    """The criterion, then the metrics."""
+    reader: Reader
+    seed: int | None = None
+    platform: str | None = None
+    """What the steps are compiled for, if not for the current device."""
+
+    def program(self, training: Training) -> Program:
+        return Program(self.network, self.nodes, training, stateful=self.sgd.truncated, platform=self.platform)
+
+    @cached_property
+    def plain(self) -> Program:
+        """The program without an epoch's settings, for what all have in common."""
+        return self.program(Training())
+
+    @cached_property
+    def learner(self) -> Learner:
+        return Learner(self.sgd, self.network, self.plain)
+
+    @cached_property
+    def _counted_inputs(self) -> list[str]:
+        """One feature input for each dynamic axis."""
+        return list({node.axis: node.name for node in self.network.groups["feature"] or self.plain.inputs}.values())
+
+    def padded_samples(self, minibatch: Minibatch) -> int:
+        """CNTK's size of a minibatch, which includes the padding of its layout."""
+        if minibatch.pieces:
+            return minibatch.pieces.row_count * (self.reader.truncation_length or 0)
+        return max(packed_size(minibatch.streams[name].lengths) for name in self._counted_inputs)
+
+    def step(self, cue: "Cue", totals: jax.Array) -> Step:
+        """The learner's view of a minibatch, on the device. A criterion with a dynamic axis counts no padding."""
+        rate, log_momentum, padded = cue.numbers
+        return Step(rate, log_momentum, totals[0, 1].astype(rate.dtype) if self.nodes[0].axis else padded, cue.key)
+
+
+class Cue(NamedTuple):
+    """One minibatch's traced settings; or, with a leading axis, those of several."""
+
+    numbers: np.ndarray
+    """The rate, the logarithm of the momentum, and the padded number of samples."""
+    words: np.ndarray
+    """The random key, which depends on nothing but the seed, the epoch and the minibatch's number."""
+
+    @property
+    def key(self) -> jax.Array:
+        return jax.random.wrap_key_data(self.words, impl="threefry2x32")
+
+
+class Pace:
+    """Follows the minibatches of one epoch in order, and gives each its cue."""
+
+    def __init__(self, job: Job, epoch: Epoch) -> None:
+        self.epoch = epoch
+        self.samples = job.reader.epoch_samples(epoch.index, job.sgd.epoch_size)
+        self.rates: list[float] = []
+        self.positions: list[float] = []
+        """Where each minibatch ended, counted in epochs."""
+        self._job = job
+        self._word = zlib.crc32(f"{job.seed}:{epoch.index}".encode())
+        self._done = 0
+
+    def cues(self, minibatches: Sequence[Minibatch], size: int) -> Cue:
+        """For the next minibatches, filled up to `size`."""
+        job, epoch = self._job, self.epoch
+        cues = Cue(np.zeros((size, 3), job.network.dtype), np.zeros((size, 2), np.uint32))
+        for row, minibatch in enumerate(minibatches):
+            start = epoch.index + min(self._done, self.samples - 1) / self.samples
+            self._done += minibatch_samples(minibatch)
+            self.positions.append(epoch.index + min(1, self._done / self.samples))
+            self.rates.append(epoch.rate * rate_factor(job.sgd, start, self.positions[-1]))
+            cues.numbers[row] = self.rates[-1], epoch.log_momentum, job.padded_samples(minibatch)
+            cues.words[row] = self._word, len(self.rates)
+        return cues
+
+
+def minibatch_samples(minibatch: Minibatch) -> int:
+    """Those of its longest stream."""
+    return max(int(stream.lengths.sum()) for stream in minibatch.streams.values())

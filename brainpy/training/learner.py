@@ -1,0 +1,107 @@
+"""Updating all of a network's parameters: each tensor's chain of rules, then noise and L1 shrinkage."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from brainpy.compiler import Program, RowGradient
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import Network
+from brainpy.training import rules
+from brainpy.training.options import OPTAX_RULES, SgdOptions
+from brainpy.training.rules import Rule, Step
+
+Arrays = dict[str, Any]
+
+
+class State(NamedTuple):
+    """The arrays that training changes: in NumPy between epochs, on the devices within one."""
+
+    parameters: Arrays
+    learner: dict[str, Arrays]
+    """For each learnable parameter, its rule's state."""
+    workers: dict[str, Arrays]
+    """Likewise, what a parallel method keeps from one epoch to the next."""
+
+
+class Learner:
+    """The SGD block's update for the learnable parameters of a program."""
+
+    def __init__(self, sgd: SgdOptions, network: Network, program: Program) -> None:
+        self._sgd = sgd
+        self._nodes = {node.name: node for node in program.learnable}
+        sparse = [name for name in self._nodes if name in program.sparse_parameters]
+        if sparse and sgd.rule == "None" and sgd.use_nag:
+            raise BrainpyError(
+                f"useNAG cannot train '{sparse[0]}', which multiplies a sparse input",
+                sgd.span("use_nag"),
+                "remove useNAG, or declare the Input without sparse = true; the reader's format may stay sparse",
+            )
+        self.by_rows = tuple(sparse) if sgd.rule in ("None", "AdaGrad") else ()
+        """The parameters of which only the rows that a minibatch uses are updated."""
+        self._unpenalized = {
+            source.name
+            for node in network.nodes
+            if node.op.name == "BatchNormalization"
+            and (sgd.disable_reg_in_batch_normalization or getattr(node.op, "disable_regularization", False))
+            for source in node.inputs[1:3]
+        }
+
+    def _rule(self, name: str) -> Rule:
+        sgd = self._sgd
+        match sgd.rule:
+            case "None":
+                return rules.sparse_momentum() if name in self.by_rows else rules.momentum(sgd.use_nag)
+            case "AdaGrad":
+                return rules.adagrad(sgd.norm_with_ave_multiplier)
+            case "RmsProp":
+                steps = sgd.rms_increase, sgd.rms_decrease, sgd.rms_largest, sgd.rms_smallest
+                return rules.rmsprop(sgd.rms_gamma, *steps, sgd.norm_with_ave_multiplier)
+            case "FSAdaGrad":
+                return rules.fs_adagrad(sgd.variance_time_constant, sgd.fs_adagrad_target_av_denom)
+            case "adaDelta":
+                return rules.adadelta(sgd.ada_delta_rho, 1e-6 if sgd.epsilon is None else sgd.epsilon)
+        decay = sgd.weight_decay if sgd.rule == "adamW" else 0.0
+        return rules.adam(sgd.adam_beta2, 1e-8 if sgd.epsilon is None else sgd.epsilon, decay)
+
+    def _apply(self, name: str, g: Any, state: Arrays, w: Any, step: Step) -> tuple[Any, Arrays]:
+        sgd, before = self._sgd, []
+        if math.isfinite(sgd.clipping_threshold_per_sample):
+            before.append(rules.clip(sgd.clipping_threshold_per_sample, sgd.gradient_clipping_with_truncation))
+        if sgd.l2_reg_weight and name not in self._unpenalized:
+            before.append(rules.add_l2(sgd.l2_reg_weight))
+        change, states = optax.chain(*before, self._rule(name)).update(g, ({},) * len(before) + (state,), w, step=step)
+        return w + change, states[-1]
+
+    def _apply_to_rows(self, name: str, g: RowGradient, state: Arrays, w: Any, step: Step) -> tuple[Any, Arrays]:
+        present = jnp.expand_dims(g.rows < len(w), range(1, w.ndim))
+        rows, rows_state = jax.tree.map(lambda whole: whole.at[g.rows].get(mode="clip"), (w, state))
+        new = self._apply(name, jnp.where(present, g.values, 0), rows_state, rows, step._replace(present=present))
+        return jax.tree.map(lambda whole, part: whole.at[g.rows].set(part, mode="drop"), (w, state), new)
+
+    def initial_state(self, parameters: Mapping[str, np.ndarray]) -> State:
+        shapes = jax.eval_shape(lambda: {name: self._rule(name).init(parameters[name]) for name in self._nodes})
+        return State(dict(parameters), jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes), {})
+
+    def update(self, state: State, gradients: Arrays, step: Step) -> State:
+        """One minibatch's step."""
+        sgd = self._sgd
+        parameters, learner = dict(state.parameters), {}
+        step = step._replace(samples=jnp.maximum(step.samples, 1))
+        for index, (name, node) in enumerate(self._nodes.items()):
+            own = step._replace(rate=step.rate * getattr(node.op, "learning_rate_multiplier", 1))
+            apply = self._apply_to_rows if name in self.by_rows else self._apply
+            w, learner[name] = apply(name, gradients[name], state.learner[name], parameters[name], own)
+            if sgd.gaussian_noise_inject_std:
+                noise = jax.random.normal(jax.random.fold_in(step.key, index), w.shape, w.dtype)
+                w = w + sgd.gaussian_noise_inject_std * noise
+            if sgd.l1_reg_weight and name not in self._unpenalized:
+                shrinkage = own.rate * sgd.l1_reg_weight * (1 if sgd.rule in OPTAX_RULES else step.samples)
+                w = w - jnp.clip(w, -shrinkage, shrinkage)
+            parameters[name] = w
+        return State(parameters, learner, state.workers)

@@ -1,0 +1,262 @@
+"""The loop over epochs."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from brainpy import log
+from brainpy.data import Reader
+from brainpy.errors import BrainpyError, Note
+from brainpy.formats import load_model
+from brainpy.minibatch import Minibatch
+from brainpy.training import control, metrics, search, workers
+from brainpy.training.checkpoint import History
+from brainpy.training.evaluation import Evaluator
+from brainpy.training.gradient_check import check_gradients
+from brainpy.training.job import Job, Pace, minibatch_samples
+from brainpy.training.learner import State
+from brainpy.training.methods import Methods
+from brainpy.training.model_files import Saved, Stamp
+from brainpy.training.monitor import Diverged, Monitor, Watch, check_finite
+from brainpy.training.options import OPTAX_RULES
+from brainpy.training.report import Totals, final_results
+from brainpy.training.resume import find_checkpoint, restore
+from brainpy.training.schedule import Epoch, epoch_settings, listed_epochs, listed_rate
+from brainpy.training.store import Store
+
+SMALLEST_ADJUSTED_RATE = 1e-12
+"""Below this, automatic control gives up whatever `minLearningRatePerSample` says."""
+
+
+class Trainer:
+    """Trains from a state and its history to the end. In a parallel run every process takes the same decisions."""
+
+    def __init__(
+        self,
+        job: Job,
+        validation: Reader | None,
+        methods: Methods,
+        store: Store,
+        monitor: Monitor,
+        start: tuple[State, History],
+    ) -> None:
+        self.state, self.history = start
+        self.records: list[metrics.Record] = metrics.read_records(store.files.metrics)
+        self.counts: dict[str, int] = {}
+        self._job, self._sgd, self._validation = job, job.sgd, validation
+        self._methods, self._store, self._monitor = methods, store, monitor
+        self._evaluator = Evaluator(job.network, job.nodes) if validation else None
+        self._stopping = control.EarlyStopping(job.sgd, job.nodes)
+
+    def run(self) -> list[Path]:
+        """Returns the final models."""
+        sgd = self._sgd
+        self._forget_later_records()
+        if sgd.gradient_check:
+            epoch = epoch_settings(sgd, self.history.epoch, 0)
+            check_gradients(self._job, self.state.parameters, next(self._minibatches(epoch)), epoch.training)
+        while max(self.history.epoch, self.history.stopped_of) < sgd.max_epochs:
+            if epoch := self._plan():
+                self._run_epoch(epoch)
+            elif sgd.auto_adjust.after_epoch or sgd.auto_adjust.before_epoch:
+                break
+            else:
+                log.info(f"The last model is '{self._last_model}'; '{sgd.model_path}' is not written.")
+                return self._copy_best()
+        copies = self._copy_best()
+        kept = self._stopping.kept_epoch(self.history)
+        self._store.finish(kept, early=kept != sgd.max_epochs or self.history.epoch != kept)
+        return [sgd.model_path, *copies]
+
+    @property
+    def _last_model(self) -> Path:
+        return self._store.files.model(self.history.epoch)
+
+    def _minibatches(self, epoch: Epoch) -> Iterator[Minibatch]:
+        return self._job.reader.minibatches(epoch.index, self._sgd.epoch_size, epoch.minibatch_size)
+
+    def _plan(self) -> Epoch | None:
+        """The next epoch's settings, or None if its rate is too low to go on."""
+        sgd, history, adjust = self._sgd, self.history, self._sgd.auto_adjust
+        controlled = (adjust.after_epoch or adjust.before_epoch) and history.epoch >= listed_epochs(sgd)
+        rate = history.rate if controlled and history.rate is not None else listed_rate(sgd, history.epoch)
+        epoch = epoch_settings(sgd, history.epoch, rate)
+        if controlled and adjust.before_epoch:
+            epoch = replace(epoch, rate=search.search_rate(sgd, epoch, history, self._trial))
+        least = max(sgd.min_learning_rate_per_sample, SMALLEST_ADJUSTED_RATE if controlled else 0)
+        if np.float32(epoch.rate) < np.float32(least):
+            log.info(
+                f"Learn Rate Per Sample for Epoch[{epoch.index + 1}] = {epoch.rate:.8g} is less than "
+                f"minLearningRatePerSample {least:.8g}. Training complete."
+            )
+            return None
+        if adjust.auto_adjust_minibatch and epoch.index >= len(sgd.minibatch_size):
+            size = search.search_minibatch_size(sgd, epoch, history, epoch.rate / rate if rate else 1, self._trial)
+            epoch = replace(epoch, minibatch_size=size)
+        return epoch
+
+    def _trial(self, epoch: Epoch) -> float:
+        """Train on the start of an epoch, and keep nothing but the criterion."""
+        totals = Totals.zero(self._job.nodes)
+
+        def progress(rows: np.ndarray) -> None:
+            totals.add(rows)
+            check_finite(rows, totals.nodes[0].name, epoch.index, 0)
+
+        minibatches = _until(self._minibatches(epoch), search.trial_samples(self._sgd, epoch.index))
+        try:
+            self._methods.steps(epoch).train(self.state, minibatches, Pace(self._job, epoch), progress)
+            value = totals.values[0]
+        except Diverged:
+            value = math.inf
+        log.info(
+            f" Finished Mini-Epoch[{epoch.index + 1}]: {totals.items()}; learningRatePerSample = {epoch.rate:.8g}; "
+            f"minibatchSize = {epoch.minibatch_size}"
+        )
+        return float(workers.gather(value)[0, 0])
+
+    def _run_epoch(self, epoch: Epoch) -> None:
+        sgd, history, number = self._sgd, self.history, epoch.index + 1
+        history.rate = epoch.rate
+        try:
+            state, training, rate, seconds = self._train(epoch)
+            validation = self._validate(state, epoch)
+        except Diverged as diverged:
+            if not control.may_roll_back(sgd, number):
+                raise self._divergence(diverged) from None
+            log.warn(str(diverged))
+            self._roll_back(number)
+            control.adjust_rate(sgd, self.history, math.nan, None)
+            self._store.roll_back(self.state, self.history, number)
+            return
+        history.epoch = number
+        history.samples_seen += training.samples
+        history.minibatches_seen += training.minibatches
+        verdict = control.judge(sgd, history, control.controlling_value(sgd, training, validation))
+        if verdict and control.may_roll_back(sgd, number) and control.is_worse(*verdict):
+            self._roll_back(number)
+            control.adjust_rate(sgd, self.history, *verdict)
+            self._store.roll_back(self.state, self.history, number)
+            return
+        if verdict:
+            control.adjust_rate(sgd, history, *verdict)
+        if validation and sgd.save_best_model_per_criterion:
+            self._note_best(validation)
+        self._stopping.watch(history, validation or training)
+        self.state, self.counts = state, training.counts
+        self.records.append(record := metrics.epoch_record(number, rate, seconds, training, validation))
+        self._store.save_epoch(state, history, partial(metrics.append_record, self._store.files.metrics, record))
+
+    def _train(self, epoch: Epoch) -> tuple[State, Totals, float, float]:
+        """The new state, the totals, the last minibatch's rate and the time taken."""
+        sgd, number, started = self._sgd, epoch.index + 1, time.perf_counter()
+        if sgd.trace_level > 0:
+            per_sample = epoch.log_momentum / (sgd.minibatch_size[epoch.index] if sgd.rule in OPTAX_RULES else 1)
+            log.info(
+                f"Starting Epoch {number}: learning rate per sample = {epoch.rate:f}  "
+                f"effective momentum = {math.exp(per_sample * epoch.minibatch_size):f}  "
+                f"momentum as time constant = {-1 / per_sample if per_sample else 0:.1f} samples"
+            )
+        pace = Pace(self._job, epoch)
+        watch = Watch(self._monitor, pace, self.history.minibatches_seen)
+
+        def progress(rows: np.ndarray) -> None:
+            watch(rows)
+            self._store.poll()
+
+        state = self._methods.steps(epoch).train(self.state, self._minibatches(epoch), pace, progress)
+        totals = watch.totals
+        if not self._methods.is_parallel(epoch):  # Each process has trained alone, perhaps rounding differently.
+            state, totals.sums = workers.from_first(state), workers.gather(totals.sums)[0]
+        seconds, rate = time.perf_counter() - started, pace.rates[-1] if pace.rates else epoch.rate
+        log.info(
+            f"Finished Epoch[{number:2d} of {sgd.max_epochs}]: [Training] {totals.items()}; "
+            f"totalSamplesSeen = {self.history.samples_seen + totals.samples}; "
+            f"learningRatePerSample = {rate:.8g}; epochTime={seconds:.6g}s"
+        )
+        self._monitor.plot("summary/", totals, number)
+        for name, value in state.parameters.items():
+            if not np.isfinite(value).all() and np.isfinite(self.state.parameters[name]).all():
+                raise Diverged(f"'{name}' is NaN or infinite after minibatch {totals.minibatches} of epoch {number}")
+        return state, totals, rate, seconds
+
+    def _validate(self, state: State, epoch: Epoch) -> Totals | None:
+        if not (self._validation and self._evaluator):
+            return None
+        minibatches: Iterable[Minibatch] = self._validation.minibatches(0, 0, self._sgd.minibatch_size[epoch.index])
+        if self._validation.truncation_length:  # These minibatches continue each other.
+            minibatches = minibatches if workers.is_first() else ()
+        else:
+            minibatches = islice(minibatches, jax.process_index(), None, jax.process_count())
+        totals = self._evaluator.run(self._evaluator.program.parameters() | state.parameters, minibatches)
+        totals.sums = workers.gather(totals.sums).sum(axis=0)
+        totals.minibatches = int(workers.gather(totals.minibatches).sum())
+        log.info(final_results(totals))
+        log.info(f"Finished Epoch[{epoch.index + 1:2d} of {self._sgd.max_epochs}]: [Validate] {totals.items()}")
+        self._monitor.plot("summary/test_", totals, epoch.index + 1)
+        if not math.isfinite(totals.values[0]):
+            name = totals.nodes[0].name
+            raise Diverged(
+                f"the criterion '{name}' is NaN or infinite on the cvReader's data in epoch {epoch.index + 1}"
+            )
+        return totals
+
+    def _divergence(self, diverged: Diverged) -> BrainpyError:
+        return BrainpyError(
+            str(diverged),
+            self._job.nodes[0].span,
+            "lower the learning rate or set clippingThresholdPerSample, and look for a Log, Sqrt or division at 0",
+            [Note(f"the last good model is '{self._last_model}'")],
+        )
+
+    def _roll_back(self, number: int) -> None:
+        """Go back to the start of the interval that epoch `number` ends."""
+        sgd, files, later = self._sgd, self._store.files, self.history
+        epoch = max(number - sgd.auto_adjust.interval, 0)
+        saved = Saved(files.model(epoch), epoch, Stamp(self._store.run, epoch))
+        log.info(f"Loading (rolling back to) previous model with best training-criterion value: {saved.path}.")
+        self._store.wait()
+        workers.wait_for_all()
+        values = load_model(saved.path, sgd.span("model_path"), self._job.network.dtype).values()
+        fresh = self._job.learner.initial_state(
+            {name: values.get(name, x) for name, x in self.state.parameters.items()}
+        )
+        self.state, self.history = restore(sgd, fresh, saved, find_checkpoint(files, saved))
+        self.history.reducing = later.reducing
+        if self.history.rate is None:
+            self.history.rate = later.rate
+        workers.wait_for_all()
+        self._forget_later_records()
+
+    def _forget_later_records(self) -> None:
+        self.records = [record for record in self.records if record["epoch"] <= self.history.epoch]
+        self._store.submit(partial(metrics.write_records, self._store.files.metrics, list(self.records)))
+
+    def _note_best(self, validation: Totals) -> None:
+        for name, value in validation.metrics.items():
+            self.history.record(f"best {name}", math.inf if math.isnan(value) else value)
+        best = (f"{name} = {value:f} (Epoch {epoch})" for name, (value, epoch) in self._best().items())
+        log.info(f"Best epoch per criterion so far: [Validate] {'; '.join(best)}")
+
+    def _best(self) -> dict[str, tuple[float, int]]:
+        found = {node.name: self.history.records.get(f"best {node.name}") for node in self._job.nodes}
+        return {name: record for name, record in found.items() if record}
+
+    def _copy_best(self) -> list[Path]:
+        best = self._best() if self._sgd.save_best_model_per_criterion else {}
+        return self._store.copy_best({name: epoch for name, (_, epoch) in best.items()})
+
+
+def _until(minibatches: Iterable[Minibatch], samples: int) -> Iterator[Minibatch]:
+    """Up to the first minibatch that takes them past so many samples."""
+    for minibatch in minibatches:
+        yield minibatch
+        if (samples := samples - minibatch_samples(minibatch)) < 0:
+            return

@@ -1,0 +1,69 @@
+"""`Mean` and `InvStdDev`: statistics of the training data, computed before the first epoch."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from brainpy import compiler, log
+from brainpy.compiler import Packer, Program
+from brainpy.data import Reader
+from brainpy.errors import BrainpyError
+from brainpy.graph.node import Network, Node, reachable
+from brainpy.minibatch import Minibatch
+from brainpy.training.options import SgdOptions
+
+
+def awaiting_statistics(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if node.op.precomputed and node.value is None]
+
+
+def precompute(network: Network, reader: Reader, sgd: SgdOptions) -> None:
+    """Give those nodes their values. Statistics of something that uses others take a further pass."""
+    epoch_size = 0 if sgd.use_all_data_for_pre_computed_node else sgd.epoch_size
+    while waiting := awaiting_statistics(network.nodes):
+        ready = [node for node in waiting if not awaiting_statistics(reachable(node.inputs))]
+        if not ready:
+            raise BrainpyError(f"the statistic '{waiting[0].name}' depends on itself", waiting[0].span)
+        log.info(f"Precomputing {', '.join(node.name for node in ready)}.")
+        sources = list(dict.fromkeys(node.inputs[0] for node in ready))
+        moments = _moments(network, sources, reader.minibatches(0, epoch_size, sgd.minibatch_size[0]))
+        for node in ready:
+            from_moments: Callable[..., np.ndarray] = node.op.from_moments  # type: ignore[attr-defined]
+            value = from_moments(*moments[sources.index(node.inputs[0])].result())
+            node.value = np.asarray(value, network.dtype).reshape(node.array_shape)
+
+
+class _Moments:
+    """Mean and variance, merged from those of each minibatch so that a large offset costs no precision."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._mean: Any = 0.0
+        self._scatter: Any = 0.0
+
+    def add(self, samples: np.ndarray) -> None:
+        if not len(samples):
+            return
+        mean = samples.mean(axis=0, dtype=np.float64)
+        shift, weight = mean - self._mean, len(samples) / (self._count + len(samples))
+        self._scatter = self._scatter + np.square(samples - mean).sum(axis=0) + shift**2 * self._count * weight
+        self._mean = self._mean + shift * weight
+        self._count += len(samples)
+
+    def result(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._mean, self._scatter / max(1, self._count)
+
+
+def _moments(network: Network, sources: Sequence[Node], minibatches: Iterable[Minibatch]) -> list[_Moments]:
+    program = Program(network, sources)
+    packer, parameters = Packer(program), jax.device_put(program.parameters())
+    compute = compiler.jit(lambda parameters, batch: program.run(parameters, batch).outputs)
+    moments = [_Moments() for _ in sources]
+    for minibatch in minibatches:
+        packed = packer.pack(minibatch, lambda: parameters)
+        for index, output in enumerate(compute(parameters, packed.batch)):
+            samples, _ = packed.unpack(index, np.asarray(output))
+            moments[index].add(samples.reshape(-1, *sources[index].array_shape))
+    return moments

@@ -1,0 +1,160 @@
+"""Update rules as optax transformations of one tensor.
+
+Each takes the extra argument `step`, a `Step`. In the formulas `g` is the gradient summed over the minibatch, `w` the
+parameter, `r` the rate, `n` the number of samples and `m` the momentum over them. All state starts at zero.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+Rule = optax.GradientTransformationExtraArgs
+RuleState = dict[str, jax.Array]
+
+FS_ADAGRAD_LARGEST_GAIN = 10
+RMSPROP_FIRST_STEP = 0.02
+
+
+class Step(NamedTuple):
+    """What changes from one minibatch to the next. These are traced, so no schedule causes a compilation."""
+
+    rate: jax.Array
+    log_momentum: jax.Array
+    samples: jax.Array
+    key: jax.Array
+    present: jax.Array | None = None
+    """Where only some rows of a tensor are updated: which of the given rows are real."""
+
+    @property
+    def momentum(self) -> jax.Array:
+        return jnp.exp(self.samples * self.log_momentum)
+
+
+def _rule(update: Callable[..., tuple[jax.Array, RuleState]], *tensors: str, scalars: tuple[str, ...] = ()) -> Rule:
+    """`update (g, w, step, **state)` as a transformation whose state has these names, which checkpoints use too."""
+
+    def init(w: Any) -> RuleState:
+        return {name: jnp.zeros(w.shape if name in tensors else (), w.dtype) for name in tensors + scalars}
+
+    return Rule(init, lambda g, state, params=None, *, step: update(g, params, step, **state))
+
+
+def clip(threshold: float, elementwise: bool) -> Rule:
+    """With `c = n·threshold`: each element is cut to ±c, or else the tensor is scaled down to the norm c."""
+
+    def update(g: jax.Array, w: jax.Array, step: Step) -> Any:
+        limit = step.samples * threshold
+        if elementwise:
+            return jnp.clip(g, -limit, limit), {}
+        norm = jnp.sqrt(jnp.sum(g * g))
+        return g * jnp.where(norm > limit, limit / norm, 1), {}
+
+    return _rule(update)
+
+
+def add_l2(weight: float) -> Rule:
+    """`g += n·weight·w`."""
+    return _rule(lambda g, w, step: (g + step.samples * weight * w, {}))
+
+
+def momentum(nesterov: bool) -> Rule:
+    """`v = m·v + (1−m)·r·g`, then `w −= v`; with Nesterov's, `w −= m·v + (1−m)·r·g`."""
+
+    def update(g: jax.Array, w: jax.Array, step: Step, velocity: jax.Array) -> Any:
+        push = (1 - step.momentum) * step.rate * g
+        velocity = step.momentum * velocity + push
+        return -(step.momentum * velocity + push if nesterov else velocity), {"velocity": velocity}
+
+    return _rule(update, "velocity")
+
+
+def sparse_momentum() -> Rule:
+    """`v = m·v + (1−m)·g`, then `w −= r·v`: for sparse gradients CNTK keeps the rate outside."""
+
+    def update(g: jax.Array, w: jax.Array, step: Step, velocity: jax.Array) -> Any:
+        velocity = step.momentum * velocity + (1 - step.momentum) * g
+        return -step.rate * velocity, {"velocity": velocity}
+
+    return _rule(update, "velocity")
+
+
+def _scaled_descent(g: jax.Array, gain: jax.Array, step: Step, normalize: bool) -> jax.Array:
+    """`−r·k·g / A`, where `A` is the mean of the gain `k` over the elements that take part, or 1."""
+    if not normalize:
+        return -step.rate * gain * g
+    mean = jnp.mean(gain, where=None if step.present is None else jnp.broadcast_to(step.present, gain.shape))
+    return -(step.rate / mean) * gain * g
+
+
+def adagrad(normalize: bool) -> Rule:
+    """`a += g²`; `k = 1/√(a + 1e-16)`; `w −= r·k·g / A`."""
+
+    def update(g: jax.Array, w: jax.Array, step: Step, squares: jax.Array) -> Any:
+        squares = squares + g * g
+        return _scaled_descent(g, 1 / jnp.sqrt(squares + 1e-16), step, normalize), {"squares": squares}
+
+    return _rule(update, "squares")
+
+
+def rmsprop(gamma: float, increase: float, decrease: float, largest: float, smallest: float, normalize: bool) -> Rule:
+    """`a = γ·a + (1−γ)·g²`; `k = s/√(a + 1e-6)`; `w −= r·k·g / A`. The first step starts from `a = g²`, `s = 0.02`.
+
+    `s` grows by `increase` where `g` keeps its sign, and shrinks by `decrease` elsewhere, within its bounds.
+    """
+
+    def update(g: jax.Array, w: jax.Array, step: Step, squares: Any, sign: Any, stride: Any, started: Any) -> Any:
+        squares = gamma * jnp.where(started, squares, g * g) + (1 - gamma) * g * g
+        stride = jnp.where(started, stride, RMSPROP_FIRST_STEP)
+        grown, shrunk = jnp.minimum(stride * increase, largest), jnp.maximum(stride * decrease, smallest)
+        stride = jnp.where(sign * jnp.sign(g) > 0, grown, shrunk)
+        state = {"squares": squares, "sign": jnp.sign(g), "stride": stride, "started": jnp.ones_like(started)}
+        return _scaled_descent(g, stride / jnp.sqrt(squares + 1e-6), step, normalize), state
+
+    return _rule(update, "squares", "sign", "stride", scalars=("started",))
+
+
+def fs_adagrad(time_constant: float, target: float) -> Rule:
+    """With `β = exp(−n/T)`: `N = β·N + (1−β)·n`; `a = β·a + (1−β)·g²`; `u = g·min(10, target·√(N/a))`.
+
+    Then `v = m·v + (1−m)·u` and `w −= r·v`. Without momentum `v` stands still and `w −= r·u`.
+    """
+
+    def update(g: jax.Array, w: jax.Array, step: Step, squares: Any, velocity: Any, samples: Any) -> Any:
+        fresh = -jnp.expm1(-step.samples / time_constant)
+        samples = samples + fresh * (step.samples - samples)
+        # For `a`, CNTK rounds β before it takes 1 − β, which shows in the results. XLA must not simplify that away.
+        beta = jax.lax.optimization_barrier(1 - fresh)
+        squares = beta * squares + (1 - beta) * g * g
+        gain = jnp.minimum(FS_ADAGRAD_LARGEST_GAIN, target * jnp.sqrt(samples) / jnp.sqrt(squares))
+        smooth = step.momentum * velocity + (1 - step.momentum) * jnp.where(squares > 0, gain * g, g)
+        velocity = jnp.where(step.momentum > 0, smooth, velocity)
+        return -step.rate * smooth, {"squares": squares, "velocity": velocity, "samples": samples}
+
+    return _rule(update, "squares", "velocity", scalars=("samples",))
+
+
+def adam(beta2: float, epsilon: float, weight_decay: float = 0.0) -> Rule:
+    """optax's Adam on `g/n`: `w −= r·(v̂/(√â + ε) + weight_decay·w)`. β₁ is the momentum for a minibatch."""
+
+    def update(g: jax.Array, w: jax.Array, step: Step, velocity: Any, squares: Any, steps: Any) -> Any:
+        scale = optax.scale_by_adam(jnp.exp(step.log_momentum), beta2, epsilon)  # type: ignore[arg-type]
+        direction, state = scale.update(g / step.samples, optax.ScaleByAdamState(steps, velocity, squares))
+        count, velocity, squares = state
+        direction = direction + weight_decay * w if weight_decay else direction
+        return -step.rate * direction, {"velocity": velocity, "squares": squares, "steps": count}
+
+    return _rule(update, "velocity", "squares", scalars=("steps",))
+
+
+def adadelta(rho: float, epsilon: float) -> Rule:
+    """optax's AdaDelta on `g/n`: `a = ρ·a + (1−ρ)·g²`; `u = g·√(d + ε)/√(a + ε)`; `d = ρ·d + (1−ρ)·u²`; `w −= r·u`."""
+
+    def update(g: jax.Array, w: jax.Array, step: Step, squares: Any, moves: Any) -> Any:
+        scale = optax.scale_by_adadelta(rho, epsilon)
+        direction, (squares, moves) = scale.update(g / step.samples, optax.ScaleByAdaDeltaState(squares, moves))
+        return -step.rate * direction, {"squares": squares, "moves": moves}
+
+    return _rule(update, "squares", "moves")

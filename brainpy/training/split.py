@@ -1,0 +1,152 @@
+"""Training on minibatches that are split: among workers, into sub-minibatches, or both."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from brainpy.compiler import Packer, RowGradient, Training
+from brainpy.data import share
+from brainpy.minibatch import Minibatch
+from brainpy.training.evaluation import Progress, one_behind
+from brainpy.training.job import Cue, Job, Pace, minibatch_samples
+from brainpy.training.learner import Arrays, State
+from brainpy.training.options import SgdOptions
+from brainpy.training.quantize import Quantizer, quantized_sum, zero_residuals
+from brainpy.training.team import AXIS, Team
+
+
+def subminibatches(sgd: SgdOptions, minibatch_size: int) -> int:
+    """Into how many parts a minibatch is cut to save memory."""
+    if sgd.num_subminibatches > 1:
+        return min(sgd.num_subminibatches, minibatch_size)
+    return math.ceil(minibatch_size / (sgd.max_samples_in_ram or minibatch_size))
+
+
+class Sums(NamedTuple):
+    """One worker's gradients and totals for a minibatch."""
+
+    dense: Arrays
+    totals: Any
+    rows: list[dict[str, RowGradient]]
+    """The sparse gradients of each sub-minibatch."""
+
+
+class Splitter:
+    """Computes each worker's `Sums` over its share of a minibatch, one sub-minibatch after the other."""
+
+    def __init__(self, job: Job, training: Training, team: Team, jointly: bool) -> None:
+        """`jointly`: the workers' shares are one minibatch for batch normalisation."""
+        self._job, self._team, self._jointly = job, team, jointly
+        self._program = job.program(replace(training, workers=AXIS if jointly and team.size > 1 else None))
+        self._packer = Packer(self._program)
+        self._part = team.each(self._differentiate)
+        self._add = team.each(lambda a, b: jax.tree.map(jnp.add, a, b), donate_argnums=0)
+
+    def _differentiate(self, parameters: Arrays, batch: Any, cue: Cue, number: Any, used: Any, carry: Any) -> Any:
+        by_rows = self._job.learner.by_rows
+        key = jax.random.fold_in(cue.key, number)
+        gradients, result = self._program.gradients(parameters, batch, key, carry, by_rows)
+        rows = {name: gradients.pop(name) for name in by_rows}
+        updates = {name: jnp.where(used, new, parameters[name]) for name, new in result.updates.items()}
+        # An empty share counts for nothing, even where the criterion's value or slope at zero is not 0.
+        sums = jax.tree.map(lambda x: jnp.where(used, x, 0), (gradients, result.totals))
+        return sums, rows, updates, None if carry is None else result.carry
+
+    def shares(self, minibatch: Minibatch, pace: Pace) -> list[list[Minibatch]]:
+        """By sub-minibatch, then by worker."""
+        size = self._team.size
+        parts = subminibatches(self._job.sgd, math.ceil(pace.epoch.minibatch_size / size))
+        return [[share(minibatch, part * size + k, parts * size) for k in range(size)] for part in range(parts)]
+
+    def sums(self, state: State, shares: list[list[Minibatch]], cue: Cue, carries: dict[int, Any]) -> Sums:
+        """Also brings up to date the statistics among the state's parameters, and each sub-minibatch's carry."""
+        team = self._team
+        batches = self._packer.pack_together(
+            [one for part in shares for one in part], parameters=lambda: team.any_copy(state.parameters)
+        ).batch
+        summed, rows = None, []
+        for index, part in enumerate(shares):
+            used = np.array([minibatch_samples(one) > 0 for one in part])
+            if self._jointly:
+                used[:] = used.any()
+            if part[0].pieces and index not in carries:
+                carries[index] = team.copy(self._program.initial_carry(part[0].pieces.row_count))
+            own = slice(index * team.size, (index + 1) * team.size)
+            batch = jax.tree.map(itemgetter(own), batches)
+            dealt = team.deal((batch, np.arange(own.start, own.stop, dtype=np.uint32), used))
+            new, sparse, updates, carries[index] = self._part(
+                state.parameters, dealt[0], cue, *dealt[1:], carries.get(index)
+            )
+            state.parameters.update(updates)
+            summed = new if summed is None else self._add(summed, new)
+            rows.append(sparse)
+        assert summed is not None
+        return Sums(*summed, rows)
+
+
+def merge_rows(parts: Sequence[RowGradient], height: int) -> RowGradient:
+    """The sum of sparse gradients of an array with `height` rows, with each row once."""
+    rows = jnp.concatenate([part.rows for part in parts])
+    values = jnp.concatenate([part.values for part in parts])
+    distinct, places = jnp.unique(rows, return_inverse=True, size=min(len(rows), height + 1), fill_value=height)
+    return RowGradient(distinct, jax.ops.segment_sum(values, places, len(distinct)))
+
+
+class SharedSteps:
+    """DataParallelSGD: workers sum their gradients, and all take the same step. One worker is a team too."""
+
+    def __init__(
+        self, job: Job, training: Training, team: Team, quantizer: Quantizer | None = None, late: bool = False
+    ) -> None:
+        self._job, self._team, self._quantizer, self._late = job, team, quantizer, late
+        self._splitter = Splitter(job, training, team, jointly=True)
+        self.exchange = team.each(self._sum_over_workers, donate_argnums=1)
+        self._update = team.each(
+            lambda state, gradients, totals, cue: job.learner.update(state, gradients, job.step(cue, totals)),
+            donate_argnums=0,
+        )
+
+    def _sum_over_workers(self, sums: Sums, residuals: Any) -> Any:
+        if self._quantizer and sums.dense:
+            gradients, residuals = quantized_sum(self._quantizer, sums.dense, residuals, AXIS)
+            totals = jax.lax.psum(sums.totals, AXIS)
+        else:
+            gradients, totals = jax.lax.psum((sums.dense, sums.totals), AXIS)
+        rows = jax.lax.all_gather(sums.rows, AXIS, tiled=True)
+        return gradients | sparse_sums(self._job, rows), totals, residuals
+
+    def train(self, state: State, minibatches: Iterable[Minibatch], pace: Pace, progress: Progress) -> State:
+        team = self._team
+        dense = {name: state.parameters[name] for name in state.learner if name not in self._job.learner.by_rows}
+        held = team.copy(state._replace(workers={}))
+
+        def calls() -> Iterator[tuple[Any, int]]:
+            nonlocal held
+            residuals = team.copy(zero_residuals(dense, team.size)) if self._quantizer else None
+            carries: dict[int, Any] = {}
+            waiting = []
+            for minibatch in minibatches:
+                cue = team.copy(jax.tree.map(itemgetter(0), pace.cues([minibatch], 1)))
+                sums = self._splitter.sums(held, self._splitter.shares(minibatch, pace), cue, carries)
+                gradients, totals, residuals = self.exchange(sums, residuals)
+                waiting.append((gradients, totals, cue))
+                if len(waiting) > self._late:
+                    held = self._update(held, *waiting.pop(0))
+                yield totals.addressable_data(0), 1
+            if waiting:
+                held = self._update(held, *waiting.pop())
+
+        for rows in one_behind(calls()):
+            progress(rows)
+        return team.any_copy(held)
+
+
+def sparse_sums(job: Job, rows: Sequence[dict[str, RowGradient]]) -> dict[str, RowGradient]:
+    heights = {node.name: node.array_shape[0] for node in job.plain.learnable if node.name in job.learner.by_rows}
+    return {name: merge_rows([part[name] for part in rows], height) for name, height in heights.items()}
