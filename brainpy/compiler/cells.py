@@ -16,7 +16,10 @@ def streamline(roots: list[Node]) -> None:
         members = set(loop.nodes)
         addends = _hoist_sums(loop, members, uses)
         _merge_products(loop, addends)
-    _split_slices(reachable(roots))
+    items = schedule(roots)
+    _split_slices([item for item in items if isinstance(item, Node)])
+    for loop in (item for item in items if isinstance(item, Loop)):
+        _split_slices(loop.nodes)
 
 
 def _like(model: Node, op: Op, inputs: list[Node], shape: Shape) -> Node:

@@ -7,9 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+# Without this analysis XLA copies every parameter, and all of the optimizer's state, at each update.
+XLA_OPTIONS = {"xla_cpu_copy_insertion_use_region_analysis": True}
+
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    return jax.jit(function, **options)
+    """`jax.jit` with the XLA options that programs run best with."""
+    return jax.jit(function, compiler_options=XLA_OPTIONS, **options)
 
 
 def repeat(step: Callable[..., tuple[Any, Any]], state: Any, batch: Any, count: Any, *extras: Any) -> tuple[Any, Any]:

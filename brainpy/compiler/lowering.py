@@ -17,7 +17,7 @@ from brainpy.ops.values import OneHot, Scope, Value
 
 def needs_all_rows(node: Node, training: bool) -> bool:
     """Whether the node is computed by `lower_minibatch`. An operation with both ways needs it only in training."""
-    kind = type(node.op)
+    kind, training = type(node.op), training and not getattr(node.op, "frozen", False)
     return kind.lower_minibatch is not Op.lower_minibatch and (training or kind.lower is Op.lower)
 
 

@@ -57,7 +57,7 @@ def _check(node: Node, stateful: bool) -> None:
         raise BrainpyError(
             f"{node.op.name} '{node.name}' has no value yet", node.span, "training computes it from the training data"
         )
-    if (node.op.delay or isinstance(node.op, Where)) and node.inputs[0].axis is None:
+    if isinstance(node.op, Where) and node.inputs[0].axis is None:
         raise BrainpyError(
             f"{node.op.name} needs a sequence, but '{node.inputs[0].name}' depends on no input", node.span
         )

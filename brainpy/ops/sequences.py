@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from brainpy.errors import BrainpyError
-from brainpy.graph.node import INFERRED, Node, Shape, show_shape
+from brainpy.graph.node import INFERRED, Node, Shape, is_known, show_shape
 from brainpy.graph.op import Op
 from brainpy.ops.registry import op
 from brainpy.ops.values import Scope, Value
@@ -18,7 +18,7 @@ LONGEST_DELAY = 100_000
 
 
 def _known(shape: Shape | None) -> Shape | None:
-    return None if shape is None or INFERRED in shape else shape
+    return shape if is_known(shape) else None
 
 
 @op("PastValue")
@@ -38,13 +38,15 @@ class PastValue(Op):
     def infer(self, node: Node) -> Shape | None:
         if not 1 <= self.time_step <= LONGEST_DELAY:
             raise BrainpyError(f"{self.name} needs a timeStep from 1 to {LONGEST_DELAY}, not {self.time_step}")
-        shape = _known(node.inputs[0].shape) or _known(self.shape)
-        if shape and len(node.inputs) == 2:
-            self._fit_initial_state(node.inputs[1], shape, final=_known(node.inputs[0].shape) is not None)
+        shape = node.inputs[0].shape
+        if not is_known(shape):
+            return _known(self.shape)
+        for state in node.inputs[1:]:
+            self._fit_initial_state(state, shape)
         return shape
 
-    def _fit_initial_state(self, state: Node, shape: Shape, final: bool) -> None:
-        if state.shape is None or not final:
+    def _fit_initial_state(self, state: Node, shape: Shape) -> None:
+        if state.shape is None:
             return
         if INFERRED in state.shape:
             given = state.shape if any(state.shape) else (INFERRED,) * len(shape)
