@@ -33,7 +33,7 @@ class Axes:
             chain: list[Selection] = []
             while (selection := rewritten.selections.get(axis)) and axis not in self.selections:
                 if selection in chain:
-                    raise BrainpyError(f"'{axis}' selects steps by flags that depend on it", selection.where.span)
+                    raise BrainpyError("these flags depend on the steps that they select", selection.where.span)
                 chain.append(selection)
                 axis = selection.flags.axis or ""
             self.selections.update((selection.where.name, selection) for selection in reversed(chain))
@@ -63,7 +63,7 @@ class Axes:
             selected[axis] = np.repeat(position, counts)
             if not lengths[axis].all():
                 raise BrainpyError(
-                    f"'{axis}' selects no step of {_sequence(lengths[axis] == 0, keys)}, and a sequence cannot be empty",
+                    f"no step of {_sequence(lengths[axis] == 0, keys)} is selected here, and a sequence cannot be empty",
                     selection.where.span,
                 )
         for move in self._moves:
@@ -73,9 +73,7 @@ class Axes:
 
 def _counts(selection: Selection, flags: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     if not (np.abs(flags) <= Where.MOST_REPEATS).all():
-        raise BrainpyError(
-            f"the flags of '{selection.where.name}' must be numbers up to {Where.MOST_REPEATS}", selection.where.span
-        )
+        raise BrainpyError(f"the flags must be numbers up to {Where.MOST_REPEATS}", selection.where.span)
     return Where.counts(flags, lengths)
 
 

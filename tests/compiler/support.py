@@ -1,0 +1,61 @@
+"""Building and running small networks in double precision, so that comparisons can be tight."""
+
+import jax
+import numpy as np
+
+from brainpy.compiler import Packer, Program, Training
+from brainpy.minibatch import Minibatch, SparseRows, Stream
+from brainpy.ops.initial import initialize
+from brainpy.script import BuildSettings, Seeds, build_from_text
+
+
+def build(text):
+    network = build_from_text(text, BuildSettings(dtype=np.dtype(np.float64)), Seeds())
+    initialize(network)
+    return network
+
+
+def stream(sequences, sparse=False):
+    samples = np.concatenate(sequences).astype(np.float64)
+    if sparse:
+        rows, indices = samples.nonzero()
+        pointers = np.searchsorted(rows, np.arange(len(samples) + 1))
+        samples = SparseRows(pointers, indices, samples[rows, indices], samples.shape[1])
+    return Stream(np.array([len(sequence) for sequence in sequences]), samples)
+
+
+def minibatch(sparse=(), **inputs):
+    return Minibatch({name: stream(sequences, name in sparse) for name, sequences in inputs.items()})
+
+
+def sequences(rng, lengths, dim):
+    return [rng.normal(size=(length, dim)) for length in lengths]
+
+
+class Runner:
+    """The outputs named, and the gradient of the first one's sum."""
+
+    def __init__(self, network, *names, training=Training(), by_rows=(), **options):  # noqa: B008
+        self.program = Program(network, [network.node(name) for name in names], training, **options)
+        self.packer = Packer(self.program)
+        self.parameters = self.program.parameters()
+        self._run = jax.jit(self.program.run)
+        self._gradients = jax.jit(lambda *arguments: self.program.gradients(*arguments, by_rows=by_rows))
+
+    def outputs(self, batch, carry=None, index=0):
+        """One output's sequences; the carry is left in `self.carry`."""
+        with jax.enable_x64(True):
+            packed = self.packer.pack(batch, lambda: self.parameters)
+            result = self._run(self.parameters, packed.batch, None, carry)
+        self.carry = result.carry
+        samples, lengths = packed.unpack(index, np.asarray(result.outputs[index]))
+        return samples if lengths is None else np.split(samples, np.cumsum(lengths)[:-1])
+
+    def gradients(self, batch, key=None):
+        with jax.enable_x64(True):
+            gradients, _ = self._gradients(self.parameters, self.packer.pack(batch).batch, key)
+        return jax.tree.map(np.asarray, gradients)
+
+
+def assert_close(actual, expected):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-11), actual, expected)

@@ -1,0 +1,91 @@
+"""Loops give each sequence its own numbers, however it is packed, and their gradient is the true one."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from brainpy.compiler import Program, Training
+from brainpy.errors import BrainpyError
+from tests.compiler.support import Runner, assert_close, build, minibatch, sequences
+
+WEIGHT = "P (shape) = ParameterTensor {shape, init='uniform', initValueScale=12}\n"
+LOOPS = {
+    "lstm both ways": "h = Splice (RecurrentLSTMLayer {3} (x) : RecurrentLSTMLayer {2, goBackwards=true} (x))",
+    "peepholes and projection": "h = BS.RNNs.RecurrentLSTMP (2, cellDim=4, x, enableSelfStabilization=true).h",
+    "gru": "h = BS.RNNs.RecurrentGRU (3, x, inputDim=3).h",
+    "two delays and a learnt start": """
+        h = Tanh (P (3:3) * PastValue (3, h, timeStep=3, initialState=P (3)) + P (3) + x
+                  + TransposeTimes (P (3:3), PastValue (3, h)))""",
+    "matrix state, started from another sequence": """
+        start = BS.Sequences.Last (Times (P (2:3:3), x, outputRank=2))
+        h = Tanh (P (2:2) * FutureValue ((2:3), h, initialState=start, defaultHiddenActivation=0) + P (2:3) * x)
+    """,
+    "attention": """
+        memory = { h = RecurrentLSTMLayer {2} (x) ; dim = 2 }
+        attend = BS.Seq2Seq.CreateAugmentWithFixedWindowAttentionHook (2, 3, x, memory)
+        h = BS.RNNs.RecurrentLSTMP (3, x, augmentInputHook=attend, augmentInputDim=2).h""",
+}
+
+
+def network_with(loop):
+    return build(f"{WEIGHT} x = Input {{3}}\n {loop}\n loss = ReduceSum (Sin (h .* 3))")
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_sequence_is_the_same_alone_and_in_any_minibatch(name):
+    network = network_with(LOOPS[name])
+    runner, plain = Runner(network, "loss"), Runner(network, "loss", plain_gradients=True)
+    largest = minibatch(x=sequences(np.random.default_rng(0), [9, 9, 9, 9, 9, 1], 3))
+    runner.packer.pack(largest), plain.packer.pack(largest)  # so that one compilation serves all examples
+
+    @settings(max_examples=8, derandomize=True, deadline=None, database=None)
+    @given(st.lists(st.integers(1, 9), min_size=1, max_size=5), st.integers(0, 99))
+    def check(lengths, seed):
+        xs = sequences(np.random.default_rng(seed), lengths, 3)
+        together = runner.gradients(minibatch(x=xs))
+        alone = [runner.gradients(minibatch(x=[x])) for x in xs]
+        assert_close(runner.outputs(minibatch(x=xs)), [runner.outputs(minibatch(x=[x]))[0] for x in xs])
+        assert_close(together, jax.tree.map(lambda *parts: sum(parts), *alone))
+        assert_close(together, plain.gradients(minibatch(x=xs)))
+        assert all(np.any(gradient) for gradient in together.values()) or max(lengths) < 4
+
+    check()
+
+
+def test_a_loop_computes_its_formula():
+    network = build(f"{WEIGHT} x = Input {{3}} ; W = P (2:3) ; U = P (2:2) ; h = Tanh (W * x + U * FutureValue (2, h))")
+    xs = sequences(np.random.default_rng(1), [4, 1, 7, 2, 2], 3)
+    expected = []
+    for x in xs:
+        states = [np.full(2, 0.1)]
+        for sample in x[::-1]:
+            states.append(np.tanh(sample @ network.node("W").value + states[-1] @ network.node("U").value))
+        expected.append(np.array(states[:0:-1]))
+    assert_close(Runner(network, "h").outputs(minibatch(x=xs)), expected)
+
+
+def test_dropout_in_a_loop_has_the_same_mask_forward_and_backward():
+    network = network_with("h = Tanh (x + P (3:3) * Dropout (PastValue (3, h)))")
+    batch, training = minibatch(x=sequences(np.random.default_rng(2), [6, 3], 3)), Training(dropout_rate=0.5)
+    ours, plain = (
+        Runner(network, "loss", training=training, platform="cuda", plain_gradients=flag) for flag in (False, True)
+    )
+    assert_close(ours.gradients(batch, jax.random.key(1)), plain.gradients(batch, jax.random.key(1)))
+    with pytest.raises(AssertionError):
+        assert_close(ours.gradients(batch, jax.random.key(1)), ours.gradients(batch, jax.random.key(2)))
+
+
+@pytest.mark.parametrize(
+    ("loop", "message"),
+    [
+        ("h = x + BatchNormalizationLayer {} (PastValue (3, h))", "works on whole minibatches"),
+        ("h = x + ReconcileDynamicAxis (BS.Sequences.Last (PastValue (3, h)), x)", "needs whole sequences|direction"),
+        ("h = x + SumElements (PastValue (3, h))", "needs whole sequences"),
+    ],
+)
+def test_what_cannot_be_in_a_loop_is_refused(loop, message):
+    with pytest.raises(BrainpyError, match=message):
+        network = network_with(loop)
+        Program(network, [network.node("loss")], Training())
