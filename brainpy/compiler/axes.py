@@ -63,7 +63,7 @@ class Axes:
             selected[axis] = np.repeat(position, counts)
             if not lengths[axis].all():
                 raise BrainpyError(
-                    f"no step of {_sequence(lengths[axis] == 0, keys)} is selected here, and a sequence cannot be empty",
+                    f"no step of {_sequence(lengths[axis] == 0, keys)} is selected here; a sequence cannot be empty",
                     selection.where.span,
                 )
         for move in self._moves:

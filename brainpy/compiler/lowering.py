@@ -44,7 +44,7 @@ def lower(node: Node, inputs: Sequence[Value], scope: Scope, probe: jax.Array | 
     if layout is None:
         return op.lower(node, *jax.tree.map(jnp.asarray, arrays))
     rows = jax.vmap(partial(op.lower, node), [0 if value.layout else None for value in inputs])(*arrays)
-    return layout.masked(rows).sum(0).reshape(node.array_shape) if op.sums_minibatch else rows
+    return scope.over_workers(layout.masked(rows).sum(0)).reshape(node.array_shape) if op.sums_minibatch else rows
 
 
 def per_row(flags: jax.Array, node: Node) -> jax.Array:

@@ -71,8 +71,7 @@ class Packer:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._rooms = Rooms(fixed_steps=program.platform != "cpu" or program.plain_gradients)
-        self._group_sizes: dict[Room, int] = {}
+        self.rooms = Rooms(fixed_steps=program.platform != "cpu" or program.plain_gradients)
         inputs = [node for node in program.network.nodes if node.op.is_input]
         self._counted = [node.name for node in inputs if node.axis == DEFAULT_AXIS]
 
@@ -82,7 +81,7 @@ class Packer:
 
     def pack_together(self, minibatches: Sequence[Minibatch], parameters: CurrentParameters = None) -> Group:
         lot = self._lot(minibatches, parameters)
-        return self._fill(lot, lot.room(self._rooms), len(minibatches))
+        return self._fill(lot, lot.room(self.rooms), len(minibatches))
 
     def groups(
         self, minibatches: Iterable[Minibatch], most: int | None = None, parameters: CurrentParameters = None
@@ -92,8 +91,8 @@ class Packer:
         source, waiting = iter(minibatches), deque[Minibatch]()
         while taken := _take_similar(waiting, source, 1 if alone else most or MOST_MINIBATCHES):
             lot = self._lot(taken, parameters)
-            room = lot.room(self._rooms)
-            size = self._group_sizes.setdefault(room, 1 << (len(taken) - 1).bit_length())
+            room = lot.room(self.rooms)
+            size = room.group_size = room.group_size or 1 << (len(taken) - 1).bit_length()
             if len(taken) > size:
                 waiting.extendleft(reversed(taken[size:]))
                 lot = self._lot(taken[:size], parameters)

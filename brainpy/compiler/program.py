@@ -155,13 +155,18 @@ class Program:
         def total(learnt: Parameters, probes: list[jax.Array]) -> tuple[jax.Array, Result]:
             probed = {user: probe for (_, user, _), probe in zip(uses, probes)}
             result = self._run({**parameters, **learnt}, batch, key, carry, probed)
-            return Value(result.outputs[0], batch.layouts.get(self.output_axes[0] or "")).total(), result
+            return self._share(Value(result.outputs[0], batch.layouts.get(self.output_axes[0] or ""))), result
 
         (gradients, probes), result = jax.grad(total, (0, 1), has_aux=True)(learnt, zeros)
         for name in by_rows:
             own = [(rows, probe) for (owner, _, rows), probe in zip(uses, probes) if owner == name]
             gradients[name] = sparse.row_gradient(own, parameters[name].shape)
         return gradients, result
+
+    def _share(self, value: Value) -> jax.Array:
+        """This worker's part of a value's sum. A value without an axis is the same on all workers."""
+        workers = self.training and self.training.workers
+        return value.total() / jax.lax.axis_size(workers) if workers and not value.layout else value.total()
 
     def _run(
         self, parameters: Parameters, batch: Batch, key: Any, carry: Carry | None, probes: Mapping[Node, jax.Array]
@@ -203,8 +208,8 @@ class Program:
 
         def report(node: Node) -> list[Any]:
             if isinstance(node.op, Ratio):
-                return [dense(source).total() for source in node.inputs]
-            return [dense(node).total(), batch.layouts[node.axis].count if node.axis else batch.samples]
+                return [self._share(dense(source)) for source in node.inputs]
+            return [self._share(dense(node)), batch.layouts[node.axis].count if node.axis else batch.samples]
 
         if batch.joins is not None:
             carry = [

@@ -1,8 +1,9 @@
 """Choosing array sizes for minibatches. Each new choice costs a compilation, and each spare row some work."""
 
+import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -45,11 +46,13 @@ class AxisRoom:
         return _rows_needed(lengths, self.lanes, bool(self.steps)) <= self.rows
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Room:
     axes: dict[str, AxisRoom]
     sequences: int
     entries: dict[str, int]
+    group_size: int = 0
+    """The minibatches in a group; set by the first group to use the room."""
 
     @property
     def rows(self) -> int:
@@ -58,6 +61,7 @@ class Room:
     def holds(self, need: Need) -> bool:
         return (
             need.sequences <= self.sequences
+            and need.axes.keys() == self.axes.keys()
             and all(count <= self.entries.get(name, 0) for name, count in need.entries.items())
             and all(self.axes[axis].holds(own.lengths) for axis, own in need.axes.items())
         )
@@ -90,6 +94,21 @@ class Rooms:
                 if 1.15 * (tight := self._fit(need, headroom=1)).rows < room.rows:
                     return self._add(tight)
         return room
+
+    def describe(self) -> str:
+        """All that later choices depend on, as JSON."""
+        known = [asdict(room) for room in self._known]
+        return json.dumps({"version": 1, "fixed_steps": self._fixed_steps, "spare": self._spare_rows, "known": known})
+
+    def restore(self, description: str) -> None:
+        """Go on from `describe`. Sizes only affect rounding and dropout's masks, so those that do not apply are left."""
+        saved = json.loads(description)
+        if saved["version"] == 1 and saved["fixed_steps"] == self._fixed_steps:
+            self._spare_rows = saved["spare"]
+            self._known = [
+                Room(**room | {"axes": {axis: AxisRoom(**own) for axis, own in room["axes"].items()}})
+                for room in saved["known"]
+            ]
 
     def _add(self, room: Room) -> Room:
         self._known = sorted([*self._known, room], key=lambda known: known.rows)

@@ -173,5 +173,5 @@ class Ratio(Op):
         return None
 
     def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> object:
-        above, below = (value.total() for value in inputs)
+        above, below = (scope.over_workers(value.total()) if value.layout else value.total() for value in inputs)
         return (above / (below + (below == 0))).reshape(1)
