@@ -211,7 +211,7 @@ def _check_call(function: Any, call: syntax.Call, scope: Record, site: Place | N
     if not isinstance(function, Function):
         hint = "a line that starts with a bracket continues the one before it, unless that ends with ';'"
         if in_library:
-            expect(function, Function, "a layer or function given here", site)
+            expect(function, Function, "each layer, step or activation", site)
         raise _error(f"{describe(function)} is not a function, so it cannot be called", site, hint)
     for member in call.named:
         if member.name not in function.defaults:

@@ -5,14 +5,14 @@ import math
 import types
 import typing
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
 from brainpy import ops
-from brainpy.errors import BrainpyError, suggest
-from brainpy.graph.infer import infer_partial
-from brainpy.graph.node import GROUPS, Node, Shape, reachable
+from brainpy.errors import BrainpyError, Note, suggest
+from brainpy.graph.infer import infer, infer_partial
+from brainpy.graph.node import GROUPS, Node, Shape, is_known
 from brainpy.graph.op import Op
 from brainpy.ops.leaves import DynamicAxis, LearnableParameter
 from brainpy.script import limits
@@ -161,11 +161,11 @@ class NodeFactory:
             node.inputs = yield from placed(self._inputs(node.op, request), request.site)
             self._postponed.pop(node, None)
 
-    def attach_all(self, roots: Iterable[Node]) -> Work:
-        """Complete the graph under the roots, breadth first."""
+    def attach_all(self, roots: Iterable[Node], skip: Callable[[Node], bool] = lambda node: False) -> Work:
+        """Complete the graph under the roots, breadth first, but not under the nodes to skip."""
         waiting, seen = deque(roots), set()
         while waiting:
-            if (node := waiting.popleft()) not in seen:
+            if (node := waiting.popleft()) not in seen and not skip(node):
                 seen.add(node)
                 self.machine.charge(1)
                 yield from self.attach(node)
@@ -183,15 +183,15 @@ class NodeFactory:
             raise BrainpyError(
                 f"a node has no member '{name}'", hint=suggest(name, ("name", "operation", "inputs", "dim", "dims"))
             )
-        if not self._has_shape(node):
+        # Without its input, a delay of unstated shape would leave the inference to guess.
+        yield from self.attach_all([node], lambda n: is_known(getattr(n.op, "shape", None) if n.op.delay else n.shape))
+        if not is_known(infer_partial(node)):
             yield from self.attach_all([node])
-            if not self._has_shape(node):
-                hint = "its size is inferred only when the whole network is known; write the number out"
-                raise BrainpyError(f"the dimensions of '{node.name}' are not known yet", hint=hint)
+            try:
+                infer([node])
+            except BrainpyError as error:
+                notes = [Note(error.message, error.span), *error.notes]
+                raise BrainpyError(
+                    f"the dimensions of '{node.name}' are not known yet", None, error.hint, notes
+                ) from None
         return Array.of(map(float, node.dims)) if name == "dims" else math.prod(map(float, node.dims), start=1.0)
-
-    def _has_shape(self, node: Node) -> bool:
-        if node.shape is None or not all(node.shape):
-            self.machine.charge(len(reachable([node])))
-            infer_partial(node)
-        return node.shape is not None and all(node.shape)

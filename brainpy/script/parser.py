@@ -28,7 +28,9 @@ def _unique(places: Iterable[tuple[str, Place]], what: str) -> None:
     for name, place in places:
         if name in seen:
             raise BrainpyError(
-                f"the {what} '{name}' is given twice", place.span, notes=[Note("first", seen[name].span)]
+                f"the {what} '{name}' is given twice",
+                place.span,
+                notes=[Note("it is first given here", seen[name].span)],
             )
         seen[name] = place
 
@@ -194,13 +196,13 @@ def _hint(token: Lexeme, previous: Lexeme | None, expected: set[str], closer: st
     if token.value == "=":
         return "'==' compares; if a new member starts here, the one before it lacks a value or a closing bracket"
     if len(expected) <= 4:
-        names = sorted(expected - {"$END"})
-        return "expected " + " or ".join("a name" if name == "NAME" else _spelling(name) for name in names)
+        spellings = {_spelling(name) for name in expected - {"$END"}} - (set(CLOSERS.values()) - {closer})
+        return "expected " + " or ".join(f"'{text}'" if text else "a name" for text in sorted(spellings))
     return f"is an operator, a ',', a 'then', an 'else' or a '{closer}' missing before it?" if closer else None
 
 
 def _spelling(terminal: str) -> str:
-    return f"'{_lark().get_terminal(terminal).pattern.value}'"
+    return "" if terminal == "NAME" else _lark().get_terminal(terminal).pattern.value
 
 
 def _parse(source: Source, start: str, folders: Sequence[Path]) -> Any:
