@@ -1,0 +1,1 @@
+"""brainpy beside PyTorch and CNTK 2.7; run `python -m benchmarks --help`."""

@@ -1,0 +1,108 @@
+"""Prepare a workload's files and spell out each contender's command."""
+
+import json
+import os
+import shlex
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+from benchmarks import datasets, measure
+from benchmarks.measure import Command
+from benchmarks.workloads import WORKLOADS, Workload
+
+ROOT = Path(__file__).parent.parent
+CONFIGS = ROOT / "benchmarks" / "configs"
+
+
+def _brainpy(config: str, variables: dict[str, Any]) -> list[str]:
+    return [sys.executable, "-m", "brainpy", f"configFile={config}.cntk", *(f"{k}={v}" for k, v in variables.items())]
+
+
+class Job:
+    """A workload with its data, and its trained model if it needs one, ready in the cache."""
+
+    def __init__(self, workload: Workload, real: Path | None, cache: Path) -> None:
+        self.workload = workload
+        self.real = real
+        self.cache = cache
+        self.scratch = cache / "scratch" / workload.name
+        self.variables: dict[str, Any] = {**workload.sizes, **self._prepare_data(), "outputDir": str(self.scratch)}
+        self.source: str = self.variables.pop("source")
+        if workload.task in ("eval", "write", "sentence", "generate"):
+            self.variables |= self._prepare_model()
+
+    def _prepare_data(self) -> dict[str, Any]:
+        name, sizes = self.workload.data, self.workload.sizes
+        size = sizes[datasets.SHAPED_BY[name]] if name in datasets.SHAPED_BY else ""
+        found = [corpus for corpus in ("atis", "ptb") if self.real and (self.real / corpus).is_dir()]
+        folder = self.cache / "-".join(["data", *found]) / f"{name}{size}"
+        if not (folder / "corpus.json").exists():
+            # In a process of its own, because a child's peak memory starts from its parent's.
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                pool.submit(datasets.write_corpus, name, sizes, self.real, folder).result()
+        return {**json.loads((folder / "corpus.json").read_text()), "dataDir": str(folder)}
+
+    def _prepare_model(self) -> dict[str, str]:
+        """A file in CNTK's format: the tutorial's own if it is at hand and fits, else one that brainpy exports."""
+        workload = self.workload
+        published = datasets.flight_queries(self.real)[0] / "slu.forward.backward.cmf"
+        if workload.model == "Bidirectional" and workload in WORKLOADS and published.exists():
+            return {"modelPath": str(published), "inputName": "query", "labelName": "slotLabels"}
+        widths = [str(value) for key, value in workload.sizes.items() if key.endswith("Dim")]
+        folder = self.cache / "models" / "-".join([workload.model, *widths])
+        exported = folder / "model.cmf"
+        if not exported.exists():
+            briefly = {"outputDir": folder, "maxEpochs": 1, "epochSize": 256, "minibatchSize": 256}
+            if workload.task == "write":
+                briefly["reader"] = f"[file={self.variables['dataDir']}/head.ctf]"
+            measure.run(Command(_brainpy(workload.model, self.variables | briefly), CONFIGS))
+            measure.run(Command([sys.executable, "-m", "brainpy", "export", "model", exported.name], folder))
+        return {"modelPath": str(exported), "inputName": "x", "labelName": "y"}
+
+    @property
+    def work(self) -> float | None:
+        """The work in the timed stretch, for tasks whose log does not count it."""
+        sizes = self.workload.sizes
+        match self.workload.task:
+            case "write":
+                return sizes["samples"]
+            case "sentence":
+                return sizes["calls"]
+            case "generate":
+                return sizes["sequences"] * sizes["length"]
+        return None
+
+    def compilation_cache(self, contender: str) -> Path:
+        """Where the contender keeps compiled code for this workload. A cold run starts without it."""
+        return self.cache / "compiled" / contender / self.workload.name
+
+    def brainpy(self) -> Command:
+        workload = self.workload
+        environment = {"BRAINPY_CACHE": str(self.compilation_cache("brainpy"))}
+        if workload.task == "sentence":
+            return self._script([sys.executable], "benchmarks.sentence", environment)
+        if workload.has_rate:
+            config = workload.model if workload.task == "train" else workload.task.capitalize()
+            return Command(_brainpy(config, self.variables), CONFIGS, environment)
+        folder, corpus = datasets.flight_queries(self.real)
+        variables = {"dataDir": folder, "corpus": corpus, "modelDir": self.scratch, "deviceId": "cpu"}
+        variables["maxEpochs"] = workload.sizes["maxEpochs"]
+        variables["TrainTagger"] = f"[SGD=[epochSize={workload.sizes['epochSize']}]]"
+        if workload.task == "start":
+            variables |= {"traceLevel": 1, "command": "TrainTagger"}
+        return Command(_brainpy("SLUHandsOn", variables), datasets.SLU, environment)
+
+    def pytorch(self, compiled: bool) -> Command:
+        environment = {"TORCHINDUCTOR_CACHE_DIR": str(self.compilation_cache("pytorch"))}
+        return self._script([sys.executable], "benchmarks.peers.torch_peer", environment, compiled=compiled)
+
+    def cntk(self, python: str) -> Command:
+        return self._script(shlex.split(python), "benchmarks.peers.cntk_peer", {})
+
+    def _script(self, python: list[str], module: str, environment: dict[str, str], **more: Any) -> Command:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        job = {**self.variables, "model": self.workload.model, "task": self.workload.task, "cores": cores, **more}
+        return Command([*python, "-m", module, json.dumps(job)], ROOT, environment)

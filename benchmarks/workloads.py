@@ -1,0 +1,84 @@
+"""The workloads and their sizes. A size is a variable of the workload's config, and the peers read the same name."""
+
+import random
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Sizes = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    model: str  # configs/MODEL.cntk, and the peers' model of that name
+    data: str  # a corpus of datasets.py
+    sizes: Sizes
+    task: Literal["train", "eval", "write", "sentence", "generate", "tutorial", "start"] = "train"
+    unit: str = "samples"
+
+    @property
+    def has_rate(self) -> bool:
+        """False for the two runs of the tutorial's own config, which are compared by elapsed time."""
+        return self.task not in ("tutorial", "start")
+
+    def with_sizes(self, sizes: Sizes) -> "Workload":
+        """A copy with those of the sizes that it has."""
+        return replace(self, sizes={key: sizes.get(key, value) for key, value in self.sizes.items()})
+
+    def with_random_sizes(self, seed: int) -> "Workload":
+        """A copy with widths, lengths and the minibatch size drawn between 0.6 and 1.5 times their own."""
+        if not self.has_rate:
+            return self
+        rng = random.Random(f"{seed} {self.name}")
+        return self.with_sizes(
+            {key: round(self.sizes[key] * rng.uniform(0.6, 1.5)) for key in VARIED if key in self.sizes}
+        )
+
+
+VARIED = ("embDim", "hiddenDim", "cellDim", "attentionDim", "maps", "side", "length", "numbers", "minibatchSize")
+
+
+def _epochs(minibatch: int, epoch: int, **sizes: float) -> Sizes:
+    """Three epochs: the first warms up and the other two are timed."""
+    return {"minibatchSize": minibatch, "epochSize": epoch, "maxEpochs": 3, **sizes}
+
+
+_TAGGER = {"embDim": 150, "hiddenDim": 300}
+_BOTH_WAYS = {"embDim": 150, "hiddenDim": 150}
+_LANGUAGE = {"embDim": 200, "hiddenDim": 200, "rate": 0.001}
+_TUTORIAL = _epochs(70, 36000, **_TAGGER)
+
+# fmt: off
+WORKLOADS = [
+    Workload("tagger70", "Tagger, minibatch 70", "Tagger", "slots", _epochs(70, 10000, **_TAGGER)),
+    Workload("tagger1024", "Tagger, minibatch 1,024", "Tagger", "slots", _epochs(1024, 20000, **_TAGGER)),
+    Workload("bidirectional", "Bidirectional tagger", "Bidirectional", "slots", _epochs(70, 10000, **_BOTH_WAYS)),
+    Workload("intent", "Intent classifier", "Intent", "intents", _epochs(70, 10000, **_BOTH_WAYS), unit="queries"),
+    Workload("sort", "Sorting network", "Sort", "sorting", _epochs(9728, 29184, hiddenDim=128, numbers=5, rate=0.01)),
+    Workload("lm", "LSTM language model", "LanguageModel", "text", _epochs(640, 3800, **_LANGUAGE)),
+    Workload("gru", "Two-layer GRU", "GRU", "tokens",
+             _epochs(1024, 10000, embDim=128, hiddenDim=256, length=50, rate=0.001)),
+    Workload("lstmp", "LSTM with peepholes, projection", "LSTMP", "frames",
+             _epochs(1024, 10000, hiddenDim=128, cellDim=512, length=80, rate=0.001)),
+    Workload("attention", "Encoder-decoder with attention", "Attention", "reversal",
+             _epochs(512, 6000, embDim=64, hiddenDim=128, attentionDim=64, length=20, rate=0.001)),
+    Workload("mlp", "MLP on dense CTF", "MLP", "rows", _epochs(64, 50000, hiddenDim=200, rate=0.01)),
+    Workload("convnet", "ConvNet, overlapping pooling", "ConvNet", "images",
+             _epochs(64, 1536, maps=32, hiddenDim=64, side=32, rate=0.01), unit="images"),
+    Workload("resnet20", "ResNet-20", "ResNet20", "images",
+             _epochs(64, 384, maps=16, side=32, rate=0.01), unit="images"),
+    Workload("eval", "`eval` of a CNTK model file", "Bidirectional", "slots",
+             {"minibatchSize": 2048, "samples": 160000, **_BOTH_WAYS}, "eval"),
+    Workload("write", "`write` of a million samples", "MLP", "million",
+             {"minibatchSize": 2048, "samples": 1000000, "hiddenDim": 64, "rate": 0.01}, "write"),
+    Workload("sentence", "One sentence through the Python API", "Bidirectional", "slots",
+             {"length": 8, "calls": 2000, **_BOTH_WAYS}, "sentence", "calls"),
+    Workload("generate", "`generate`", "LanguageModel", "text",
+             {"minibatchSize": 16, "sequences": 128, "length": 100, **_LANGUAGE}, "generate", "words"),
+    Workload("tutorial", "The tutorial: 8 epochs and the test", "Tagger", "slots",
+             _TUTORIAL | {"maxEpochs": 8}, "tutorial"),
+    Workload("start", "The tutorial, to its first minibatch", "Tagger", "slots",
+             _TUTORIAL | {"maxEpochs": 1, "epochSize": 700}, "start"),
+]
+# fmt: on
