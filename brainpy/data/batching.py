@@ -1,0 +1,136 @@
+"""Cutting an epoch into minibatches. Many are fetched at once and handed out as views."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from brainpy.data.source import Source
+from brainpy.data.table import offsets_of
+from brainpy.data.timeline import Passage
+from brainpy.minibatch import Minibatch, Pieces
+
+Piece = tuple[int, int, int, int]
+"""A sequence, the step at which the piece starts, its length, and its row."""
+
+
+@dataclass(frozen=True, slots=True)
+class WholeSequences:
+    """Some minibatches of whole sequences: each is the sequences between two neighbouring cuts."""
+
+    sequences: np.ndarray
+    cuts: list[int]
+    sweep: int
+
+    def fetch(self, source: Source) -> Iterator[Minibatch]:
+        first, last = self.cuts[0], self.cuts[-1]
+        return source.take(self.sequences[first:last], self.sweep).split([cut - first for cut in self.cuts])
+
+
+@dataclass(frozen=True, slots=True)
+class TruncatedSequences:
+    """Some minibatches of truncated BPTT: each is the pieces between two neighbouring cuts."""
+
+    pieces: list[Piece]
+    cuts: list[int]
+    row_count: int
+
+    def fetch(self, source: Source) -> Iterator[Minibatch]:
+        sequences, starts, lengths, rows = np.array(self.pieces).T.copy()
+        distinct, which = np.unique(sequences, return_inverse=True)
+        table = source.take(distinct, 0).select_pieces(which, starts, lengths)
+        continued = starts > 0
+        for minibatch, (first, last) in zip(table.split(self.cuts), pairwise(self.cuts)):
+            minibatch.pieces = Pieces(rows[first:last], continued[first:last], self.row_count)
+            yield minibatch
+
+
+def plan_whole(passages: Iterable[Passage], size: int, at_once: int, drop_short: bool) -> Iterator[WholeSequences]:
+    """A minibatch takes the next sequence, then more while they fit in `size` samples and the sweep lasts.
+
+    Each plan covers about `at_once` samples.
+    """
+    sequences = lengths = np.zeros(0, np.int64)
+    for passage in passages:
+        sequences = np.concatenate([sequences, passage.stretch.sequences])
+        lengths = np.concatenate([lengths, passage.lengths])
+        positions, count, start = offsets_of(lengths).data, len(lengths), 0
+        cuts = [0]
+        while start < count:
+            end = max(start + 1, bisect_right(positions, positions[start] + size, start) - 1)
+            short = end == count and positions[end] - positions[start] < size
+            if short and (drop_short or not passage.closes):
+                break
+            start = end
+            cuts.append(end)
+            if positions[end] - positions[cuts[0]] >= at_once:
+                yield WholeSequences(sequences, cuts, passage.sweep)
+                cuts = [end]
+        if len(cuts) > 1:
+            yield WholeSequences(sequences, cuts, passage.sweep)
+        left_over = slice(count if passage.closes else start, None)
+        sequences, lengths = sequences[left_over], lengths[left_over]
+
+
+def plan_truncated(passages: Iterable[Passage], size: int, at_once: int, width: int) -> Iterator[TruncatedSequences]:
+    """A minibatch has the next `width` samples of each of `size // width` rows of sequences."""
+    supply = (pair for each in passages for pair in zip(each.stretch.sequences.tolist(), each.lengths.tolist()))
+    rows = _Rows(supply, max(1, size // width), width)
+    while True:
+        pieces: list[Piece] = []
+        cuts, samples = [0], 0
+        # Sequences are fetched whole, so long ones are worth fetching only for many minibatches.
+        while samples <= max(at_once, rows.queued_whole) and (taken := rows.cut(pieces)):
+            cuts.append(len(pieces))
+            samples += taken
+        if not pieces:
+            return
+        yield TruncatedSequences(pieces, cuts, rows.count)
+
+
+class _Rows:
+    """A queue of sequences for each row of truncated BPTT."""
+
+    def __init__(self, supply: Iterator[tuple[int, int]], count: int, width: int) -> None:
+        self.count = count
+        self.queued_whole = 0
+        """The full lengths of the queued sequences, summed."""
+        self._supply = supply
+        self._width = width
+        self._queues: list[deque[tuple[int, int]]] = []
+        self._available: list[int] = []
+        self._cursors: list[int] = []
+
+    def cut(self, pieces: list[Piece]) -> int:
+        """Append the next minibatch's pieces, and return how many samples they have."""
+        total = 0
+        for row in range(self.count):
+            if row == len(self._queues):
+                self._queues.append(deque())
+                self._available.append(0)
+                self._cursors.append(0)
+            queue, available, cursor = self._queues[row], self._available[row], self._cursors[row]
+            while available <= self._width and (following := next(self._supply, None)):
+                queue.append(following)
+                available += following[1]
+                self.queued_whole += following[1]
+            if not queue and row == len(self._queues) - 1:
+                break  # The supply has run out, and no later row ever had a sequence.
+            room = min(self._width, available)
+            self._available[row] = available - room
+            total += room
+            while room:
+                sequence, length = queue[0]
+                taken = min(room, length - cursor)
+                pieces.append((sequence, cursor, taken, row))
+                room -= taken
+                cursor += taken
+                if cursor == length:
+                    queue.popleft()
+                    self.queued_whole -= length
+                    cursor = 0
+            self._cursors[row] = cursor
+        return total

@@ -1,0 +1,114 @@
+"""Map files, which list images and their classes, and reading the images that they name."""
+
+import io
+import re
+import threading
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from brainpy.errors import BrainpyError, Span
+from brainpy.extras import require
+from brainpy.files import read_text, user_path
+
+_LINE = re.compile(r"(?:(?P<key>[0-9]{1,19}) *\t+)?(?P<path>[^\t]*[^\t ])(?: *\t\s*| +)(?P<label>[0-9]{1,18})")
+_LINE_FORM = "each line is an image's path, a tab, and its class number from 0; a sequence id and a tab may come first"
+
+
+class ImageMap:
+    def __init__(self, path: Path, span: Span | None) -> None:
+        self.path = path
+        self._pillow = require("PIL.Image", extra="images", span=span)
+        self._lines = read_text(path, span).split("\n")
+        self._archives: dict[Path, zipfile.ZipFile] = {}
+        self._lock = threading.Lock()
+        self._line_numbers: list[int] = []
+        keys, labels = [], []
+        for number, line in enumerate(self._lines):
+            entry = _LINE.fullmatch(line.strip())
+            if line.lstrip().startswith("# ") or not (entry or line.strip()):
+                continue
+            if entry is None:
+                raise BrainpyError("this is not a line of a map file", self._span(number, 0, len(line)), _LINE_FORM)
+            keys.append(int(entry["key"] or len(keys)))
+            labels.append(int(entry["label"]))
+            self._line_numbers.append(number)
+        if not keys:
+            raise BrainpyError(f"'{path}' is empty: it lists no images", span, _LINE_FORM)
+        self.keys = np.array(keys, np.uint64)
+        self.labels = np.array(labels)
+
+    def span(self, image: int, part: str) -> Span:
+        """Where the "path" or "label" of an image is given."""
+        number, entry = self._line_numbers[image], self._entry(image)
+        indent = len(self._lines[number]) - len(self._lines[number].lstrip())
+        return self._span(number, indent + entry.start(part), len(entry[part]))
+
+    def check_files_exist(self) -> None:
+        for image in range(len(self.keys)):
+            path, member = self._location(image)
+            try:
+                self._archive(path, image).getinfo(member) if member else path.stat()
+            except (OSError, ValueError, KeyError):
+                raise self._missing(image) from None
+
+    def decode(self, image: int, grey: bool) -> np.ndarray:
+        """`[height, width, channels]`, in BGR order."""
+        path, member = self._location(image)
+        try:
+            content = self._archive(path, image).read(member) if member else path.read_bytes()
+        except (FileNotFoundError, KeyError):
+            raise self._missing(image) from None
+        except (OSError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise BrainpyError(f"cannot read this image: {error}", self.span(image, "path")) from None
+        try:
+            with self._pillow.open(io.BytesIO(content)) as opened:
+                # Pillow clips 16-bit grey where OpenCV scales it.
+                deep = opened.mode.startswith("I;16")
+                picture = self._pillow.fromarray((np.asarray(opened) >> 8).astype(np.uint8)) if deep else opened
+                wanted = "L" if grey else "RGB"
+                if picture.mode == "P":
+                    picture = picture.convert("RGBA")
+                picture = picture if picture.mode == wanted else picture.convert(wanted)
+                pixels = np.frombuffer(picture.tobytes("raw", "L" if grey else "BGR"), np.uint8)
+                return pixels.reshape(picture.height, picture.width, -1)
+        except self._pillow.UnidentifiedImageError:
+            raise BrainpyError("this file is not an image of any known format", self.span(image, "path")) from None
+        except (OSError, ValueError, SyntaxError, self._pillow.DecompressionBombError) as error:
+            raise BrainpyError(f"cannot decode this image: {error}", self.span(image, "path")) from None
+
+    def _entry(self, image: int) -> re.Match[str]:
+        entry = _LINE.fullmatch(self._lines[self._line_numbers[image]].strip())
+        assert entry is not None
+        return entry
+
+    def _span(self, number: int, start: int, length: int) -> Span:
+        return Span(str(self.path), number + 1, start + 1, self._lines[number], length)
+
+    def _location(self, image: int) -> tuple[Path, str]:
+        """The file, and for `archive.zip@/name` the name within it. A leading `...` is the map file's folder."""
+        text = self._entry(image)["path"].strip().strip('"').replace("\\", "/")
+        if text.startswith("..."):
+            text = f"{self.path.parent}/{text[3:]}"
+        archive = re.fullmatch(r"(.*\.zip)@/?(.+)", text, re.IGNORECASE)
+        return (user_path(archive[1]), archive[2]) if archive else (user_path(text), "")
+
+    def _archive(self, path: Path, image: int) -> zipfile.ZipFile:
+        with self._lock:
+            if path not in self._archives:
+                try:
+                    self._archives[path] = zipfile.ZipFile(path)
+                except (OSError, zipfile.BadZipFile) as error:
+                    raise BrainpyError(f"cannot open '{path}': {error}", self.span(image, "path")) from None
+            return self._archives[path]
+
+    def _missing(self, image: int) -> BrainpyError:
+        path, member = self._location(image)
+        if member and path.is_file():
+            return BrainpyError(f"'{path}' does not hold '{member}'", self.span(image, "path"))
+        hint = "a relative path starts from the current directory; begin it with .../ for the map file's folder"
+        return BrainpyError(
+            f"there is no file '{path}'", self.span(image, "path"), None if path.is_absolute() else hint
+        )

@@ -1,0 +1,93 @@
+"""Turning many short stretches of text into numbers at once."""
+
+import re
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow
+
+NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+MOST_DIGITS = 20
+"""Those of the largest 64-bit number."""
+
+_EVERY_BYTE = 0x0101010101010101
+
+
+def number_fault(text: str, dtype: np.dtype) -> str | None:
+    """Why `text` cannot be a value, or None if it can."""
+    shown = text if len(text) <= 40 else text[:37] + "..."
+    if re.fullmatch(r"[+-]?(nan(\(.*\))?|inf|infinity|1\.#(inf|ind|qnan)0*)", text, re.IGNORECASE):
+        return f"'{shown}' is not a finite number"
+    if not re.fullmatch(NUMBER, text):
+        return f"'{shown}' is not a number"
+    if not np.isfinite(narrowed(np.array([float(text)]), dtype)[0]):
+        return f"{shown} is too large for {'double' if dtype == np.float64 else 'single'} precision"
+    return None
+
+
+def narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The values as `dtype`; those too large for it become infinite without a warning."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return values.astype(dtype, copy=False)
+
+
+def words_of(text: np.ndarray) -> np.ndarray:
+    """A view of the eight bytes from each position on, as little-endian integers."""
+    return np.ndarray((len(text) - 7,), "<u8", text.data, strides=(1,))
+
+
+def leading_integers(words: np.ndarray, starts: np.ndarray, most: int = 24) -> tuple[np.ndarray, np.ndarray]:
+    """The value of the digits at each start, and how many they are (counted up to `most`), eight digits at a time."""
+    digits = words[starts] ^ (0x30 * _EVERY_BYTE)
+    others = ((digits + 0x76 * _EVERY_BYTE) | digits) & (0x80 * _EVERY_BYTE)  # The top bit of each byte above 9.
+    counts = np.bitwise_count((others - 1) & ~others) >> 3
+    digits <<= (8 - counts) << 3
+    # Join neighbouring digits, then pairs, then fours.
+    digits = (digits * (10 << 8 | 1)) >> 8 & 0x00FF00FF00FF00FF
+    digits = (digits * (100 << 16 | 1)) >> 16 & 0x0000FFFF0000FFFF
+    values = (digits * (10000 << 32 | 1)) >> 32
+    longer = np.flatnonzero(counts == 8)
+    if len(longer) and most > 8:
+        rest, rest_counts = leading_integers(words, starts[longer] + 8, most - 8)
+        values[longer] = values[longer] * np.uint64(10) ** rest_counts.astype(np.uint64) + rest
+        counts[longer] += rest_counts
+    return values, counts
+
+
+def parse_floats(text: np.ndarray, bounds: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The numbers at `bounds` (int32 rows of start and end, ascending); not finite where there is a fault."""
+    starts = bounds[:, 0]
+    single = bounds[:, 1] - starts == 1
+    if np.count_nonzero(single) * 4 < len(single):
+        return narrowed(_cast_stretches(text, bounds), dtype)
+    # One-hot values and most pixels are a single digit, which needs no parser.
+    digits = text.take(starts) - np.uint8(ord("0"))
+    values = digits.astype(dtype)
+    others = np.flatnonzero(~single | (digits > 9))
+    if len(others):
+        values[others] = narrowed(_cast_stretches(text, bounds.take(others, axis=0)), dtype)
+    return values
+
+
+def cast_floats(strings: "pyarrow.Array") -> np.ndarray:
+    """Arrow strings as float64, NaN for those that are not numbers. What nulls give is undefined."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    try:
+        numbers = strings.cast(pa.float64())
+    except pa.ArrowInvalid:
+        good = pc.if_else(pc.match_substring_regex(strings, f"^{NUMBER}$"), strings, "nan")
+        numbers = pc.replace_substring_regex(good, r"^\+", "").cast(pa.float64())  # Older Arrows refuse a plus.
+    return np.frombuffer(numbers.buffers()[1] or b"", np.float64, len(numbers))
+
+
+def _cast_stretches(text: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    import pyarrow as pa
+
+    # Without copying: the text is an array of strings in which every second one, a gap between numbers, is null.
+    validity = np.full(len(bounds) // 4 + 1, 0b01010101, np.uint8)
+    buffers = [pa.py_buffer(array) for array in (validity, bounds.ravel(), text)]
+    return cast_floats(pa.Array.from_buffers(pa.binary(), 2 * len(bounds) - 1, buffers))[::2].copy()

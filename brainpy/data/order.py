@@ -1,0 +1,153 @@
+"""The order of one sweep through the data: CNTK's block shuffle, draw for draw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from operator import length_hint
+from typing import NamedTuple
+
+import numpy as np
+
+from brainpy.data.table import offsets_of, ranges
+from brainpy.mersenne import Mersenne64
+
+DRAWS_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffling:
+    seed: int
+    window: int
+    window_counts_samples: bool
+
+
+class Stretch(NamedTuple):
+    """Consecutive positions of a sweep."""
+
+    sequences: np.ndarray
+    upcoming: int
+    """A sequence of the chunk that is the next to be needed."""
+    held_chunks: int
+    """How many chunks the window holds at most."""
+
+
+def file_order(chunk_bounds: np.ndarray) -> Iterator[Stretch]:
+    """`chunk_bounds` has the number of each chunk's first sequence, then the number of sequences."""
+    for start, end in zip(chunk_bounds[:-1].tolist(), chunk_bounds[1:].tolist()):
+        yield Stretch(np.arange(start, end), min(end, int(chunk_bounds[-1]) - 1), 1)
+
+
+def shuffled_order(
+    chunk_bounds: np.ndarray, chunk_samples: np.ndarray, shuffling: Shuffling, sweep: int
+) -> Iterator[Stretch]:
+    """Shuffle the chunks, then the sequences within a window that moves over them."""
+    seed = (shuffling.seed + sweep) % 2**64
+    chunks = permutation(len(chunk_samples), seed)
+    origins, sizes = chunk_bounds[chunks], np.diff(chunk_bounds)[chunks]
+    begins, ends = _windows(chunk_samples[chunks], shuffling)
+    held = int((ends - begins).max())
+    if len(chunks) == chunk_bounds[-1] and held == 1:
+        yield Stretch(origins, int(origins[0]), len(chunks))  # No sequence can leave its one-sequence chunk.
+    elif begins[-1] == 0 and ends[0] == len(chunks):
+        places = permutation(int(chunk_bounds[-1]), seed)  # Every draw is accepted.
+        yield Stretch(places if len(chunks) == 1 else ranges(origins, sizes)[places], int(origins[0]), held)
+    else:
+        bounds = offsets_of(sizes)
+        shifts = origins - bounds[:-1]
+        for chunk, places in enumerate(_shuffle_in_windows(bounds, begins, ends, seed)):
+            upcoming = origins[min(ends[chunk], len(chunks) - 1)]
+            yield Stretch(places + shifts[np.searchsorted(bounds, places, "right") - 1], int(upcoming), held)
+
+
+def permutation(count: int, seed: int) -> np.ndarray:
+    """The result of swapping, for each position in turn, its item with that at `next() % count`.
+
+    Swaps are taken in batches. Within one, those that share no position with another commute with all the rest and
+    are done at once; only the few others are done one by one.
+    """
+    items, marks = np.arange(count), np.empty(count, np.int32)
+    item_at, generator = items.data, Mersenne64(seed)
+    batch = min(max(count // 64, 256), 8192)
+    for drawn in range(0, count, DRAWS_AT_ONCE):
+        draws = (generator.words(min(DRAWS_AT_ONCE, count - drawn)) % np.uint64(count)).astype(np.intp)
+        for done in range(0, len(draws), batch):
+            partners, first = draws[done : done + batch], drawn + done
+            steps = np.arange(len(partners), dtype=np.int32)
+            marks[partners] = steps
+            marks[partners[marks[partners] != steps]] = -1
+            entangled = marks[partners] < 0
+            inside = np.flatnonzero((partners >= first) & (partners < first + len(partners)))
+            entangled[inside] = entangled[partners[inside] - first] = True
+
+            free, rest = np.flatnonzero(~entangled), np.flatnonzero(entangled)
+            here, there = free + first, partners[free]
+            items[here], items[there] = items[there], items[here]
+            for t, j in zip((rest + first).tolist(), partners[rest].tolist()):
+                item_at[t], item_at[j] = item_at[j], item_at[t]
+    return items
+
+
+def _windows(samples: np.ndarray, shuffling: Shuffling) -> tuple[np.ndarray, np.ndarray]:
+    """For each chunk, the first chunk of its window and the one after the last."""
+    count, chunks = len(samples), np.arange(len(samples))
+    window = min(shuffling.window, 1 << 62)
+    if not shuffling.window_counts_samples:
+        begins = np.maximum(0, np.minimum(chunks - window // 2, count - window))
+        return begins, np.minimum(count, begins + window)
+    starts = offsets_of(samples)
+    begins = np.searchsorted(starts, starts[:-1] - window // 2)
+    return begins, np.maximum(chunks + 1, np.searchsorted(starts, starts[:-1] + window // 2) - 1)
+
+
+class _Draws:
+    """Random words that can be looked at before it is known how many will be used."""
+
+    def __init__(self, seed: int) -> None:
+        self._generator = Mersenne64(seed)
+        self._words = np.zeros(0, np.uint64)
+
+    def peek(self, count: int) -> np.ndarray:
+        """At least one word, and at most `count`."""
+        if not len(self._words):
+            self._words = self._generator.words(DRAWS_AT_ONCE)
+        return self._words[:count]
+
+    def use(self, count: int) -> None:
+        self._words = self._words[count:]
+
+
+def _shuffle_in_windows(bounds: np.ndarray, begins: np.ndarray, ends: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """For each chunk in turn, the starting positions of the sequences that end up in it.
+
+    Only the positions near the window are in memory: `places[0]` stands for position `base`.
+    """
+    lows, highs, draws = bounds[begins], bounds[ends], _Draws(seed)
+    places, base, finished = np.zeros(0, np.int64), 0, 0
+    for chunk in range(len(begins)):
+        low, high = int(lows[chunk]), int(highs[chunk])
+        if base + len(places) < high:
+            first = int(bounds[finished])
+            fresh = np.arange(base + len(places), min(high + (high - first) // 2, bounds[-1]))
+            places, base = np.concatenate([places[first - base :], fresh]), first
+
+        # Whether a draw is accepted depends on all the swaps before it, so this loop cannot be array operations.
+        place_at = places.data
+        t, end = int(bounds[chunk]) - base, int(bounds[chunk + 1]) - base
+        while t < end:
+            drawn = (draws.peek(2 * (end - t)) % np.uint64(high - low)).astype(np.int64) + low
+            homes = np.searchsorted(bounds, drawn, "right") - 1
+            partners = iter((drawn - base).tolist())
+            mine = place_at[t]
+            for j, partner_low, partner_high in zip(partners, lows[homes].tolist(), highs[homes].tolist()):
+                if partner_low <= mine < partner_high and low <= (theirs := place_at[j]) < high:
+                    place_at[j], place_at[t] = mine, theirs
+                    t += 1
+                    if t == end:
+                        break
+                    mine = place_at[t]
+            draws.use(len(drawn) - length_hint(partners))
+
+        # A chunk is final once no later window reaches back to it.
+        reach = begins[chunk + 1] if chunk + 1 < len(begins) else len(begins)
+        while finished < reach:
+            yield places[bounds[finished] - base : bounds[finished + 1] - base]
+            finished += 1

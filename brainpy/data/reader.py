@@ -1,0 +1,201 @@
+"""A source bound to a network's inputs, giving epochs of minibatches."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+
+from brainpy.data.batching import TruncatedSequences, WholeSequences, plan_truncated, plan_whole
+from brainpy.data.order import Shuffling
+from brainpy.data.source import Index, Source, StreamSpec, reading
+from brainpy.data.timeline import Layout, Passage, Timeline
+from brainpy.errors import BrainpyError, Note, Span, suggest
+from brainpy.minibatch import Minibatch
+
+BYTES_FETCHED_AT_ONCE = 2 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class InputSpec:
+    """An input of the network, as far as the reader must know it."""
+
+    name: str
+    dim: int
+    sparse: bool = False
+    axis: str = ""
+    """Inputs with the same dynamic axis must have equal lengths in every sequence."""
+    span: Span | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Packing:
+    """How sequences become minibatches."""
+
+    frame_mode: bool = False
+    truncation_length: int | None = None
+    drop_short: bool = False
+
+
+class Reader:
+    def __init__(
+        self, source: Source, shuffling: Shuffling | None, packing: Packing, is_composite: bool, span: Span | None
+    ) -> None:
+        self.is_composite = is_composite
+        """Whether the config uses the `deserializers` form."""
+        self.truncation_length = packing.truncation_length
+        self.files: tuple[Path, ...] = source.files
+        self.span = span
+        self._source = source
+        self._shuffling = shuffling
+        self._packing = packing
+        self._binding: object = None
+        self._streams: dict[str, StreamSpec] = {}
+        self._source_size = 0
+        self._timeline: Timeline | None = None
+
+    def bind(self, inputs: Sequence[InputSpec], *, only_these: bool = False) -> None:
+        """Open the data and check it against the inputs. With `only_these`, other streams may be missing from it.
+
+        Binding again to the same inputs costs nothing unless a file has changed.
+        """
+        binding = ({(i.name, i.dim, i.sparse, i.axis) for i in inputs}, only_these, list(map(_stamp, self.files)))
+        if binding == self._binding:
+            return
+        self._binding = self._timeline = None
+        streams = self._source.streams()
+        for spec in inputs:
+            self._check_stream(spec, streams, inputs)
+        self._streams = {spec.name: streams[spec.name] for spec in inputs}
+        lengths, starts, total = [], [], 0
+        for index in self._source.scan(self._streams, only_these):
+            self._check_lengths(index, inputs)
+            lengths.append(index.lengths.astype(np.min_scalar_type(index.lengths.max(initial=0))))
+            starts.append(index.chunk_starts + total)
+            total += len(index.lengths)
+        every_length, bounds = np.concatenate(lengths), np.concatenate([*starts, [total]])
+        samples = _chunk_samples(every_length, bounds)
+        self._timeline = Timeline(Layout(every_length, bounds, samples, self._shuffling, self._source.paged))
+        self._source_size = self._source.size()
+        self._binding = binding
+
+    @property
+    def sweep_samples(self) -> int:
+        return self._bound().sweep_samples
+
+    def epoch_samples(self, epoch: int, epoch_size: int) -> int:
+        """The samples of an epoch (from 0), which may differ a little from `epoch_size`; 0 means one sweep."""
+        if epoch_size % self.sweep_samples == 0:
+            return epoch_size or self.sweep_samples
+        return sum(int(passage.lengths.sum()) for passage in self._bound().epoch(epoch, epoch_size, "counting"))
+
+    def minibatches(self, epoch: int, epoch_size: int, minibatch_size: int) -> Iterator[Minibatch]:
+        """An epoch's minibatches, which depend on no earlier call. Their arrays are shared: do not change them."""
+        passages = map(self._announce, self._bound().epoch(epoch, epoch_size, "reading"))
+        return chain.from_iterable(plan.fetch(self._source) for plan in self._plan(passages, minibatch_size))
+
+    def minibatch_count(self, epoch: int, epoch_size: int, minibatch_size: int) -> int:
+        """How many minibatches an epoch has, without fetching them."""
+        passages = self._bound().epoch(epoch, epoch_size, "counting")
+        return sum(len(plan.cuts) - 1 for plan in self._plan(passages, minibatch_size))
+
+    def validate(self) -> None:
+        """Check all the data, including what `bind` leaves until it is needed: a large file's values, and images."""
+        self._bound()
+        self._source.validate()
+
+    def fingerprint(self) -> dict[str, str]:
+        """What the bound inputs are fed, by content and not by path, to tell later whether that has changed."""
+        facts = {f"stream of '{name}'": stream.origin for name, stream in self._streams.items()}
+        for number, path in enumerate(self.files, 1):
+            with reading(path, self.span) as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                name = "data file" if len(self.files) == 1 else f"data file {number}"
+                facts[name] = f"{file.tell()} bytes, SHA-256 {digest[:16]}"
+        return facts
+
+    def _bound(self) -> Timeline:
+        assert self._timeline is not None, "the reader is used before it is bound"
+        return self._timeline
+
+    def _announce(self, passage: Passage) -> Passage:
+        self._source.expect(passage.stretch.upcoming, passage.stretch.held_chunks)
+        return passage
+
+    def _plan(self, passages: Iterator[Passage], size: int) -> Iterator[WholeSequences | TruncatedSequences]:
+        at_once = BYTES_FETCHED_AT_ONCE * self.sweep_samples // max(1, self._source_size)
+        if self.truncation_length:
+            return plan_truncated(passages, size, at_once, self.truncation_length)
+        if self._packing.drop_short and size > self.sweep_samples:
+            message = f'minibatchMode = "full" leaves nothing: {self.sweep_samples} samples fill no minibatch of {size}'
+            raise BrainpyError(message, self.span)
+        return plan_whole(passages, size, at_once, self._packing.drop_short)
+
+    def _check_stream(self, spec: InputSpec, streams: dict[str, StreamSpec], inputs: Sequence[InputSpec]) -> None:
+        stream = streams.get(spec.name)
+        if stream is None:
+            unused = [name for name in streams if all(name != other.name for other in inputs)]
+            raise BrainpyError(
+                f"the reader has no stream for the input '{spec.name}'; it has {', '.join(streams)}",
+                spec.span or self.span,
+                suggest(spec.name, unused) or f"add a block named {spec.name} beside the reader's others",
+                [Note("the reader is here", self.span)] if spec.span else [],
+            )
+        declared = [Note(f"the input '{spec.name}' is declared here", spec.span)] if spec.span else []
+        if stream.dim != spec.dim:
+            message = f"the reader gives '{spec.name}' {stream.dim} elements a sample, but the input has {spec.dim}"
+            raise BrainpyError(message, stream.span, "make the two dimensions equal", declared)
+        if spec.sparse and not stream.sparse:
+            message = f"'{spec.name}' is a sparse input, which a dense stream cannot feed"
+            raise BrainpyError(message, stream.span, "declare the input without sparse = true", declared)
+
+    def _check_lengths(self, index: Index, inputs: Sequence[InputSpec]) -> None:
+        leaders: dict[str, InputSpec] = {}
+        for spec in inputs:
+            counts = index.counts[spec.name]
+            if self._packing.frame_mode and len(long := np.flatnonzero(counts > 1)):
+                raise BrainpyError(
+                    f"sequence {index.keys[long[0]]} has {counts[long[0]]} samples of '{spec.name}', "
+                    "but frameMode = true allows only one",
+                    index.locate(long[0]) or self.span,
+                    "set frameMode = false, or skipSequenceIds = true to take each line by itself",
+                )
+            leader = leaders.setdefault("" if self.truncation_length else spec.axis, spec)
+            if len(unequal := np.flatnonzero(counts != index.counts[leader.name])):
+                raise self._unequal_lengths(index, unequal[0], leader, spec)
+        if self.truncation_length and inputs:
+            index.lengths = index.counts[inputs[0].name]  # Rows are filled with the samples that are read.
+
+    def _unequal_lengths(self, index: Index, sequence: int, *pair: InputSpec) -> BrainpyError:
+        shorter, longer = sorted(pair, key=lambda spec: int(index.counts[spec.name][sequence]))
+        message = (
+            f"sequence {index.keys[sequence]} has {index.counts[longer.name][sequence]} samples of '{longer.name}' "
+            f"but {index.counts[shorter.name][sequence]} of '{shorter.name}'"
+        )
+        span = index.locate(sequence) or self.span
+        if self.truncation_length:
+            return BrainpyError(f"{message}, and truncated = true needs equal lengths", span)
+        hint = (
+            f"if they are meant to differ, give '{longer.name}' an axis of its own:\n"
+            "    n = DynamicAxis()\n"
+            f"    {longer.name} = Input {{{longer.dim}, {'sparse=true, ' if longer.sparse else ''}dynamicAxis=n}}"
+        )
+        notes = [Note(f"'{spec.name}' is declared here", spec.span) for spec in (longer, shorter) if spec.span]
+        return BrainpyError(f"{message}, and the two inputs share a dynamic axis", span, hint, notes)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _chunk_samples(lengths: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Summed chunk by chunk where chunks are few, as `reduceat` would first widen all the lengths to 64 bits."""
+    if len(bounds) * 1000 < len(lengths):
+        return np.array([lengths[start:end].sum(dtype=np.int64) for start, end in pairwise(bounds)])
+    return np.add.reduceat(lengths, bounds[:-1], dtype=np.int64)

@@ -1,0 +1,31 @@
+"""Spreading work that releases the interpreter lock (NumPy, Arrow, Pillow) over the cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_THREADS = 8
+"""Beyond this the interpreter lock, held between library calls, is the limit."""
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MOST_THREADS)
+
+
+def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`. Unlike `Executor.map`, it takes only a few items ahead of its results."""
+    threads = thread_count()
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads, "brainpy-reader") as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

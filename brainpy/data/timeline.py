@@ -1,0 +1,107 @@
+"""Sweeps laid end to end on one line of sample positions, from which epochs are cut."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from brainpy.data.order import Shuffling, Stretch, file_order, shuffled_order
+from brainpy.data.table import offsets_of
+
+SHORTEST_STRETCH = 1 << 14
+LONGEST_STRETCH = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """All that the order depends on."""
+
+    lengths: np.ndarray
+    chunk_bounds: np.ndarray
+    """The number of each chunk's first sequence, then the number of sequences."""
+    chunk_samples: np.ndarray
+    shuffling: Shuffling | None
+    paged: bool
+
+    def sweep(self, number: int) -> Iterator[Stretch]:
+        if self.shuffling is None:
+            stretches = file_order(self.chunk_bounds)
+        else:
+            stretches = shuffled_order(self.chunk_bounds, self.chunk_samples, self.shuffling, number)
+        # For a paged file, each stretch also says which chunk to read next, so they cannot be merged.
+        for stretch in stretches if self.paged else _merged(stretches):
+            for start in range(0, len(stretch.sequences), LONGEST_STRETCH):
+                yield stretch._replace(sequences=stretch.sequences[start : start + LONGEST_STRETCH])
+
+
+def _merged(stretches: Iterator[Stretch]) -> Iterator[Stretch]:
+    pending, count = [], 0
+    for stretch in stretches:
+        pending.append(stretch.sequences)
+        count += len(stretch.sequences)
+        if count >= SHORTEST_STRETCH:
+            yield stretch._replace(sequences=np.concatenate(pending))
+            pending, count = [], 0
+    if pending:
+        yield stretch._replace(sequences=np.concatenate(pending))
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """Some consecutive sequences of an epoch, all from one sweep."""
+
+    stretch: Stretch
+    lengths: np.ndarray
+    sweep: int
+    closes: bool
+    """Whether the sweep or the epoch ends after it."""
+
+
+class _Cursor:
+    """A place on the timeline. It moves forward only, since the shuffle is made as it goes."""
+
+    def __init__(self, layout: Layout, sweep: int, start: int) -> None:
+        self.sweep = sweep
+        self._layout = layout
+        self._stretches = layout.sweep(sweep)
+        self.positions = np.array([start])
+        """Where each sequence of the current stretch starts, and where the last one ends."""
+        self.advance()
+
+    def advance(self) -> None:
+        self.stretch = next(self._stretches)
+        self.positions = self.positions[-1] + offsets_of(self._layout.lengths[self.stretch.sequences])
+
+
+class Timeline:
+    def __init__(self, layout: Layout) -> None:
+        self.sweep_samples = int(layout.chunk_samples.sum())
+        self._layout = layout
+        self._parked: dict[str, _Cursor] = {}
+
+    def epoch(self, number: int, size: int, purpose: str) -> Iterator[Passage]:
+        """The sequences whose first sample lies in an epoch of `size` samples, or of one sweep if that is 0.
+
+        The result depends on no earlier call. But each `purpose` leaves its cursor where it stopped, so that many
+        short epochs do not each shuffle the whole sweep again.
+        """
+        size = size or self.sweep_samples
+        start, end = number * size, (number + 1) * size
+        cursor = self._parked.pop(purpose, None)
+        while start < end:
+            sweep = start // self.sweep_samples
+            stop = min(end, (sweep + 1) * self.sweep_samples)
+            if cursor is None or cursor.sweep != sweep or cursor.positions[0] > start:
+                cursor = _Cursor(self._layout, sweep, sweep * self.sweep_samples)
+            while True:
+                first, last = np.searchsorted(cursor.positions[:-1], (start, stop))
+                closes = bool(cursor.positions[-1] >= stop)
+                if first < last:
+                    stretch = cursor.stretch._replace(sequences=cursor.stretch.sequences[first:last])
+                    yield Passage(stretch, np.diff(cursor.positions[first : last + 1]), sweep, closes)
+                if closes:
+                    break
+                cursor.advance()
+            start = stop
+        if cursor is not None:
+            self._parked[purpose] = cursor
