@@ -11,6 +11,9 @@ from brainpy.graph.infer import infer
 from brainpy.graph.node import GROUPS, Network, Node, show_shape
 from brainpy.ops.leaves import LearnableParameter
 
+BATCH_ONLY_AXIS = "defaultBatchAxis"
+"""In a v2 model that has sequences, the `DynamicAxis` of the inputs with one sample for each sequence."""
+
 
 class DamagedError(BrainpyError):
     """A file that breaks its format. `load_model` adds the file's name."""

@@ -26,9 +26,7 @@ def check_export_path(path: Path, span: Span | None = None) -> None:
         extras.require("onnx", extra="onnx", span=span)
 
 
-def export_model(
-    network: Network, path: Path, outputs: Sequence[Node] | None = None, span: Span | None = None
-) -> None:
+def export_model(network: Network, path: Path, outputs: Sequence[Node] | None = None, span: Span | None = None) -> None:
     """Write what `outputs` need. Without them ONNX gets the network's output nodes, other formats all of it."""
     check_export_path(path, span)
     extension = path.suffix.lower()

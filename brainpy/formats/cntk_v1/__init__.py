@@ -1,0 +1,1 @@
+"""The binary model format of CNTK's command line."""

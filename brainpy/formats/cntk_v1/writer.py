@@ -1,0 +1,149 @@
+"""Writing a network as a v1 file, for applications that embed CNTK."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from brainpy.errors import BrainpyError
+from brainpy.formats.cntk_v1.codecs import ELEMENT_TYPES, NAMES, TEXT, U64, Sink
+from brainpy.formats.cntk_v1.payloads import GROUP_MARKERS, PAYLOADS, WRITTEN_VERSION, Fields, write_payload
+from brainpy.formats.native import precision_name
+from brainpy.graph.expand import expanded
+from brainpy.graph.node import DEFAULT_AXIS, Network, Node, reachable
+from brainpy.ops.convolution import Convolution
+from brainpy.ops.leaves import DynamicAxis, InputValue, LearnableParameter
+from brainpy.ops.normalization import BatchNormalization, Mean
+from brainpy.ops.reductions import WHOLE_MINIBATCH, WHOLE_SAMPLE, ReduceElements
+from brainpy.ops.sequences import PastValue, Where
+from brainpy.ops.shapes import Slice, TransposeDimensions
+from brainpy.ops.windows import CHANNELS_LAST, Windowed
+
+ALWAYS_EXPANDED = frozenset(
+    {
+        "Crop",
+        "CrossEntropy",
+        "DiagTimes",
+        "KhatriRaoProduct",
+        "LegacyReshape",
+        "MatrixL1Reg",
+        "MatrixL2Reg",
+        "OptimizedRNNStack",
+        "PerDimMeanVarDeNormalization",
+    }
+)
+"""The format has these, but CNTK's library either cannot load them or runs them only on a GPU."""
+
+
+def encode(network: Network, outputs: Sequence[Node] | None) -> bytes:
+    """A file with the whole network, or with only what `outputs` need."""
+    copies = _in_cntk_operations(outputs or network.nodes)
+    nodes = reachable(copies[node] for node in outputs or network.nodes)
+    nodes += _axes_lacking(nodes)
+    nodes.sort(key=lambda node: node.name.lower())
+    if lacking := sorted({f"{what} ('{node.name}')" for node in nodes if (what := _lacking(node))}):
+        raise BrainpyError(
+            f"CNTK's v1 format has no {', '.join(lacking[:10])}", hint="name output nodes that do not need them"
+        )
+
+    precision = precision_name(network.dtype)
+    sink = Sink(ELEMENT_TYPES[precision])
+    sink.mark("BCN", "BVersion")
+    U64.write(sink, WRITTEN_VERSION)
+    sink.mark("EVersion")
+    U64.write(sink, len(nodes))
+    sink.mark("BNodeList")
+    for node in nodes:
+        sink.mark(precision, node.op.name, node.name)
+        write_payload(sink, node.op.name, dataclasses.asdict(node.op) | _fields(node))
+    sink.mark("ENodeList", "BRelation")
+    for node in nodes:
+        TEXT.write(sink, node.name)
+        NAMES.write(sink, [source.name for source in node.inputs])
+    sink.mark("ERelation", "BRootNodes")
+    for marker, group in GROUP_MARKERS.items():
+        members = outputs if outputs and group == "output" else network.groups.get(group, ())
+        sink.mark("B" + marker)
+        NAMES.write(sink, [node.name for node in members if node in copies])
+        sink.mark("E" + marker)
+    sink.mark("ERootNodes", "ECN")
+    return b"".join(sink.pieces)
+
+
+def _in_cntk_operations(roots: Sequence[Node]) -> dict[Node, Node]:
+    """A copy of each node under the roots, expanded only if CNTK needs that."""
+    copies = expanded(roots)
+    for node, copy in copies.items():
+        if node.op.name in PAYLOADS and node.op.name not in ALWAYS_EXPANDED:
+            copy.op, copy.inputs, copy.value = node.op, [copies[source] for source in node.inputs], node.value
+    return copies
+
+
+def _axes_lacking(nodes: list[Node]) -> list[Node]:
+    """Inputs name their axes, so nothing links to those."""
+    used = {node.axis for node in nodes if node.op.is_input} - {DEFAULT_AXIS, *(node.name for node in nodes)}
+    return [Node(DynamicAxis(), name=name) for name in used if name]
+
+
+def _lacking(node: Node) -> str | None:
+    if node.op.name not in PAYLOADS:
+        return node.op.name
+    if isinstance(node.op, Convolution) and node.op.groups > 1:
+        return "Convolution with groups"
+    return None
+
+
+def _fields(node: Node) -> Fields:
+    """The fields that are not attributes as they stand."""
+    op = node.op
+    layout = {"image_layout": "CHW" if CHANNELS_LAST[vars(op).get("image_layout", "CHW")] else "HWC"}
+    match op:
+        case InputValue():
+            return {"rows": math.prod(node.dims), "axes": (op.dynamic_axis,)}
+        case LearnableParameter():
+            return {"shape": node.dims or (1,), "matrix": _matrix(node)}
+        case Mean():
+            return {"computed": node.value is not None, "matrix": _matrix(node)}
+        case PastValue():
+            return {"shape": node.dims}
+        case Where():
+            return {"axis_name": node.name + "Axis"}
+        case Slice():
+            strides = op.stride * len(op.axis) if len(op.stride) == 1 else op.stride
+            lengths = (end - begin for begin, end in zip(op.begin_index, op.end_index))
+            return {"ranges": list(zip(op.begin_index, lengths, op.axis, strides))}
+        case TransposeDimensions() if op.permutation:
+            return {"axis1": 0, "axis2": 0}
+        case ReduceElements() if op.keep_dimensions is None:
+            return {"keep_dimensions": not {WHOLE_SAMPLE, WHOLE_MINIBATCH} & set(op.axis)}
+        case BatchNormalization():
+            count = _matrix(node.inputs[5]).item()
+            return layout | {"count": int(count) if 0 < count < 2**63 else 0}
+        case Windowed():
+            return layout | _window_fields(node, op)
+    return layout
+
+
+def _window_fields(node: Node, op: Windowed) -> Fields:
+    """One item for every axis of the image, as CNTK stores them."""
+    windows = op.windows(node)
+    axes = range(len(windows))
+    fields: Fields = {
+        "kernel_shape": [window.kernel for window in windows],
+        "stride_shape": [window.stride for window in windows],
+        "dim_dilation": [window.dilation for window in windows],
+        "dim_sharing": [True for _ in axes],
+        "dim_padding": [op.along(axis, op.dim_padding, False) for axis in axes],
+        "dim_pad_lower": [op.along(axis, op.dim_pad_lower, 0) for axis in axes],
+        "dim_pad_upper": [op.along(axis, op.dim_pad_upper, 0) for axis in axes],
+    }
+    if isinstance(op, Convolution):
+        return fields | {"map_count": (op.maps,)}
+    return fields | {"pool": vars(op).get("pool", "max").lower()}
+
+
+def _matrix(node: Node) -> np.ndarray:
+    """The value with its first axis as the rows; zeros for a statistic that is not yet computed."""
+    value = np.zeros(node.array_shape) if node.value is None else node.value
+    return np.reshape(value, (-1, node.dims[0] if node.dims else 1))

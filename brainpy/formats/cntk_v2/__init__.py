@@ -1,0 +1,1 @@
+"""The protobuf model format of CNTK's Python API, which brainpy only reads."""

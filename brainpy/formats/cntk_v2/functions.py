@@ -1,0 +1,357 @@
+"""Each primitive function of CNTK's Python API as a node, or as a few, of the ordinary graph."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from brainpy.errors import BrainpyError
+from brainpy.formats.assemble import DamagedError, unsupported
+from brainpy.formats.cntk_v2.messages import ALL_AXES, ALL_STATIC, DYNAMIC, PAST_THE_LAST, Axis, Dictionary
+from brainpy.graph.node import INFERRED, Node, Shape
+from brainpy.ops import constant
+from brainpy.ops.build import apply, reshaped
+from brainpy.ops.reductions import BATCH, SEQUENCE, WHOLE_MINIBATCH, WHOLE_SAMPLE
+from brainpy.ops.rules import require_axis
+
+_NAMES = """
+    Negate Sigmoid Tanh RectifiedLinear Exp Log Sqrt Floor Abs Reciprocal
+    Softmax Hardmax TransposeAxes Where Slice Dropout Reshape Pooling SumElements Plus
+    Minus ElementTimes Equal NotEqual Less LessEqual Greater GreaterEqual PackedIndex GatherPacked
+    ScatterPacked Times TransposeTimes Convolution SquareError CrossEntropyWithSoftmax ClassificationError PastValue
+        FutureValue ReduceElements
+    BatchNormalization Clip If Splice Combine RandomSample RandomSampleInclusionFrequency ROIPooling Logistic
+        OptimizedRNNStack
+    ReconcileDynamicAxis LogSoftmax LogPlus CosDistance Sin Cosine Pass Block Unpooling LambdaRank
+    NDCG EditDistanceError NoOp LabelsToGraph StopGradient ExponentialLinearUnit ForwardBackward
+        CosDistanceWithNegativeSamples OneHot Pow
+    ToSequence ToSequenceLike UnpackSequence Assign Gather StableSigmoid RandomDistribution Sinh Cosh UnpackBatch
+    ToBatch Asin Acos Pad Crop Atanh Asinh TopK Squeeze ConstantOp
+    LatticeSequenceWithSoftmax Cast EyeLike CustomProxy StraightThrough Tan Atan
+"""
+NAMES = dict(enumerate(_NAMES.split()))
+"""By code, ten to a line; under the graph's name where the two agree."""
+
+_PLAIN = """
+    Negate Sigmoid Tanh RectifiedLinear Exp Log Sqrt Floor Abs Reciprocal Softmax Hardmax Where SumElements Plus Minus
+    ElementTimes Equal NotEqual Less LessEqual Greater GreaterEqual PackedIndex If ReconcileDynamicAxis LogSoftmax
+    LogPlus CosDistance Sin Cosine Pass LabelsToGraph StopGradient ExponentialLinearUnit Pow Gather StableSigmoid Sinh
+    Cosh Asin Acos Atanh Asinh Tan Atan CosDistanceWithNegativeSamples SquareError
+"""
+_NEUTRAL_PADDING = {"Sum": 0.0, "Prod": 1.0, "Max": -math.inf, "LogSum": -math.inf, "Min": math.inf}
+_LARGEST_TABLE = 2**24
+"""Of the indices that `OneHot` and `Pad` are built from."""
+
+
+class ShapeNeeded(Exception):
+    """A rule must wait until its operands' shapes are inferred."""
+
+
+def dims(node: Node) -> Shape:
+    if node.shape is None:
+        raise ShapeNeeded
+    return node.shape
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function with its operands."""
+
+    name: str
+    attributes: Dictionary
+    inputs: list[Node]
+
+    @property
+    def x(self) -> Node:
+        return self.operand(0)
+
+    def operand(self, index: int) -> Node:
+        if index >= len(self.inputs):
+            raise DamagedError(f"a {self.name} function lacks an input")
+        return self.inputs[index]
+
+    def shape(self, key: str, default: Shape | None = None) -> Shape:
+        return tuple(max(size, INFERRED) for size in self.attributes.field(key, tuple, default))
+
+    def several(self, key: str, kind: type, default: object = None) -> list:
+        """An attribute that is one value, or a list of them under a name that ends in `Vec`."""
+        if key + "Vec" in self.attributes:
+            return self.attributes.items_of(key + "Vec", kind)
+        return [self.attributes.field(key, kind, default)]
+
+    def axis(self, key: str) -> int:
+        return self.number(self.attributes.field(key, Axis))
+
+    def number(self, axis: Axis) -> int:
+        """The graph's number for an axis of the operands."""
+        if 0 <= axis.index < PAST_THE_LAST:
+            return axis.index + 1
+        rank = max(len(dims(source)) for source in (self.x, *self.inputs))
+        return rank + 1 if axis.index == PAST_THE_LAST else rank + 1 + axis.index
+
+
+Rule = Callable[[Call], Node]
+RULES: dict[str, Rule] = dict.fromkeys(_PLAIN.split(), lambda call: apply(call.name, *call.inputs))
+
+
+def _rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+@_rule("NoOp", "Cast")
+def _alias(call: Call) -> Node:
+    return apply("Pass", *call.inputs)
+
+
+@_rule("GatherPacked", "CrossEntropyWithSoftmax", "ClassificationError", "Logistic")
+def _swapped(call: Call) -> Node:
+    return apply(call.name, call.operand(1), call.x, *call.inputs[2:])
+
+
+@_rule("ScatterPacked")
+def _reversed(call: Call) -> Node:
+    return apply(call.name, *call.inputs[::-1])
+
+
+@_rule("Clip")
+def _clip(call: Call) -> Node:
+    return apply("Clip", *call.inputs[1:], call.x)
+
+
+@_rule("Dropout")
+def _dropout(call: Call) -> Node:
+    return apply("Dropout", *call.inputs, rate=call.attributes.field("dropoutRate", float))
+
+
+@_rule("PastValue", "FutureValue")
+def _delay(call: Call) -> Node:
+    offset = call.attributes.field("offset", int)
+    return apply(call.name, *call.inputs, time_step=offset, default_hidden_activation=0.0)
+
+
+@_rule("Times", "TransposeTimes")
+def _times(call: Call) -> Node:
+    if call.attributes.field("inferInputRankToMap", int, -1) < -1:
+        raise BrainpyError("a product that also sums over the sequence is not supported")
+    return apply(call.name, *call.inputs, output_rank=call.attributes.field("outputRank", int))
+
+
+@_rule("TransposeAxes")
+def _transpose(call: Call) -> Node:
+    if "axisVec" in call.attributes:
+        return apply("TransposeDimensions", call.x, permutation=tuple(map(call.number, call.several("axis", Axis))))
+    return apply("TransposeDimensions", call.x, axis1=call.axis("axis1"), axis2=call.axis("axis2"))
+
+
+@_rule("Slice")
+def _slice(call: Call) -> Node:
+    return apply(
+        "Slice",
+        call.x,
+        begin_index=tuple(call.several("beginIndex", int)),
+        end_index=tuple(call.several("endIndex", int)),
+        axis=tuple(map(call.number, call.several("axis", Axis))),
+        stride=tuple(call.several("sliceStrides", int, 1)),
+    )
+
+
+@_rule("Reshape")
+def _reshape(call: Call) -> Node:
+    begin, end = (call.axis(key) if key in call.attributes else 0 for key in ("beginAxis", "endAxis"))
+    return apply("Reshape", call.x, shape=call.shape("newShape"), begin_axis=begin, end_axis=end)
+
+
+@_rule("Squeeze")
+def _squeeze(call: Call) -> Node:
+    shape = dims(call.x)
+    named = call.several("axis", Axis) if {"axis", "axisVec"} & call.attributes.keys() else []
+    axes = set(map(call.number, named)) or {axis for axis, size in enumerate(shape, 1) if size == 1}
+    return reshaped(call.x, *(size for axis, size in enumerate(shape, 1) if axis not in axes))
+
+
+@_rule("Splice")
+def _splice(call: Call) -> Node:
+    return apply("RowStack", *call.inputs, axis=call.axis("axis"))
+
+
+@_rule("ReduceElements")
+def _reduce(call: Call) -> Node:
+    def number(axis: Axis) -> int:
+        special = {DYNAMIC: SEQUENCE if axis.ordered else BATCH, ALL_STATIC: WHOLE_SAMPLE, ALL_AXES: WHOLE_MINIBATCH}
+        return special[axis.index] if axis.index in special else call.number(axis)
+
+    axes = tuple(map(number, call.several("axis", Axis)))
+    keep = call.attributes.field("reductionKeepDimensions", bool, True)
+    kind = call.attributes.field("reductionOpName", str)
+    node = apply("ReduceElements", call.x, reduction_op=kind, axis=axes, keep_dimensions=keep)
+    return reshaped(node) if not keep and {WHOLE_SAMPLE, WHOLE_MINIBATCH} & set(axes) else node
+
+
+def over_sequence(unpack: Call, reduce: Call) -> Node:
+    """`sequence.reduce_sum` and its kin: time is made a last static axis, padded with a neutral value, and reduced."""
+    kind = reduce.attributes.field("reductionOpName", str)
+    indices = [axis.index for axis in reduce.several("axis", Axis)]
+    padding = unpack.attributes.field("sequenceUnpackPaddingValue", float)
+    if _NEUTRAL_PADDING.get(kind) != padding or indices not in ([-1], [len(dims(unpack.x))]):
+        raise unsupported(["UnpackSequence"])
+    node = apply("ReduceElements", unpack.x, reduction_op=kind, axis=(SEQUENCE,))
+    keep = reduce.attributes.field("reductionKeepDimensions", bool, True)
+    return reshaped(node, *dims(unpack.x), 1) if keep else node
+
+
+def _windows(call: Call, window: Shape) -> dict[str, object]:
+    return {
+        "kernel_shape": window,
+        "stride_shape": call.shape("strides"),
+        "dim_padding": tuple(call.attributes.items_of("autoPadding", bool)),
+        "dim_pad_lower": call.shape("lowerPad"),
+        "dim_pad_upper": call.shape("upperPad"),
+    }
+
+
+@_rule("Convolution")
+def _convolution(call: Call) -> Node:
+    kernel, x = call.x, call.operand(1)
+    if call.attributes.field("sequential", bool, False):
+        raise BrainpyError("a convolution along the sequence axis is not supported")
+    stated = call.attributes.field("outputShape", tuple, ())
+    return apply(
+        "Convolution",
+        kernel,
+        x,
+        **_windows(call, dims(kernel)[: len(dims(x))]),
+        map_count=(math.prod(dims(kernel)[len(dims(x)) :]),),
+        dim_sharing=tuple(call.attributes.items_of("sharing", bool)),
+        dim_dilation=call.shape("dilation", (1,)),
+        transpose=call.attributes.field("transpose", bool),
+        dim_output_shape=stated if stated and min(stated) > 0 else (0,),
+        groups=call.attributes.field("groups", int, 1),
+    )
+
+
+@_rule("Pooling")
+def _pooling(call: Call) -> Node:
+    return apply(
+        "Pooling",
+        call.x,
+        **_windows(call, call.shape("poolingWindowShape")),
+        pool="average" if call.attributes.field("poolingType", int) else "max",
+        ceil_out=call.attributes.field("ceilOutDim", bool, False),
+        pool_include_pad=call.attributes.field("includePad", bool, False),
+    )
+
+
+@_rule("Unpooling")
+def _unpooling(call: Call) -> Node:
+    return apply("MaxUnpooling", *call.inputs, **_windows(call, call.shape("unpoolingWindowShape")))
+
+
+@_rule("BatchNormalization")
+def _batch_normalization(call: Call) -> Node:
+    count = [constant([0.0])] if len(call.inputs) == 5 else []
+    return apply(
+        "BatchNormalization",
+        *call.inputs,
+        *count,
+        spatial=call.attributes.field("spatial", bool),
+        normalization_time_constant=call.attributes.field("normalizationTimeConstant", float),
+        blend_time_constant=call.attributes.field("blendTimeConstant", float),
+        epsilon=call.attributes.field("epsilon", float),
+        disable_regularization=call.attributes.field("disableRegularization", bool, False),
+    )
+
+
+@_rule("OptimizedRNNStack")
+def _rnn_stack(call: Call) -> Node:
+    return apply(
+        "OptimizedRNNStack",
+        call.operand(1),
+        call.x,
+        hidden_dims=call.attributes.field("hiddenSize", int),
+        num_layers=call.attributes.field("numLayers", int),
+        bidirectional=call.attributes.field("bidirectional", bool),
+        recurrent_op=call.attributes.field("recurrentOp", str),
+    )
+
+
+@_rule("RandomSample", "RandomSampleInclusionFrequency")
+def _sample(call: Call) -> Node:
+    size, duplicates = call.attributes.field("numSamples", int), call.attributes.field("allowDuplicates", bool)
+    return apply(call.name, *call.inputs, size_of_sampled_set=size, allow_duplicates=duplicates)
+
+
+@_rule("ForwardBackward")
+def _ctc(call: Call) -> Node:
+    blank, delay = (call.attributes.field(key, int) for key in ("BlankTokenId", "DelayConstraint"))
+    return apply(call.name, *call.inputs, blank_token_id=blank, delay_constraint=delay)
+
+
+@_rule("EditDistanceError")
+def _edit_distance(call: Call) -> Node:
+    return apply(
+        call.name,
+        *call.inputs,
+        sub_pen=call.attributes.field("SubstitutionPenalty", float),
+        del_pen=call.attributes.field("DeletionPenalty", float),
+        ins_pen=call.attributes.field("InsertionPenalty", float),
+        squash_inputs=call.attributes.field("SquashInputs", bool),
+        tokens_to_ignore=tuple(call.attributes.items_of("TokensToIgnore", int)),
+    )
+
+
+@_rule("Crop")
+def _crop(call: Call) -> Node:
+    return apply(
+        "Crop", *call.inputs, **dict(zip(("x_offset", "y_offset"), call.attributes.items_of("offset", int, [])))
+    )
+
+
+@_rule("ConstantOp")
+def _filled(call: Call) -> Node:
+    value = call.attributes.field("fillValue", float)
+    return apply("If", call.x, constant(value), constant(value))
+
+
+def _indices(count: int) -> np.ndarray:
+    if not 0 < count <= _LARGEST_TABLE:
+        raise BrainpyError(f"an axis of OneHot or Pad has from 1 to {_LARGEST_TABLE} elements, not {count}")
+    return np.arange(count)
+
+
+@_rule("OneHot")
+def _one_hot(call: Call) -> Node:
+    shape = dims(call.x)
+    index = call.attributes.field("onehotAxis", Axis).index
+    at = 0 if index < 0 else index
+    require_axis(at + 1, (*shape, 1))
+    classes = _indices(call.attributes.field("numClass", int)).reshape(-1, *[1] * at)
+    return apply("Equal", reshaped(apply("Floor", call.x), *shape[:at], 1, *shape[at:]), constant(classes))
+
+
+@_rule("Pad")
+def _pad(call: Call) -> Node:
+    """Mode 0 fills with a constant; modes 1 and 2 mirror the input, without and with its edge."""
+    mode, node = call.attributes.field("paddingMode", int), apply("Pass", call.x)
+    heads, feet = (call.attributes.items_of(key, int) for key in ("paddingHead", "paddingFoot"))
+    for axis, (size, head, foot) in enumerate(zip(dims(call.x), heads, feet), 1):
+        if mode == 0:
+            fill = call.attributes.field("paddingConstantValue", float)
+            shape = (-1, *[1] * (axis - 1))
+            before, after = (
+                [constant(np.full(len(_indices(n)), fill).reshape(shape))] if n else [] for n in (head, foot)
+            )
+        else:
+            edge = int(mode == 1)
+            before = [_mirrored(node, axis, edge, head)] if head else []
+            after = [_mirrored(node, axis, size - edge - foot, foot)] if foot else []
+        node = apply("RowStack", *before, node, *after, axis=axis)
+    return node
+
+
+def _mirrored(x: Node, axis: int, begin: int, count: int) -> Node:
+    return apply("Slice", x, begin_index=(begin,), end_index=(begin + count,), axis=(axis,), stride=(-1,))

@@ -1,0 +1,250 @@
+"""Reading a v2 file into an ordinary graph: blocks are inlined, and nodes get the names that users gave."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from brainpy.errors import BrainpyError
+from brainpy.formats.assemble import BATCH_ONLY_AXIS, DamagedError, unsupported
+from brainpy.formats.cntk_v2.functions import NAMES, RULES, Call, ShapeNeeded, over_sequence
+from brainpy.formats.cntk_v2.messages import Axis, Dictionary, parse
+from brainpy.graph.expand import unique_name
+from brainpy.graph.infer import infer, settle
+from brainpy.graph.node import GROUPS, Network, Node, Shape, is_known, reachable
+from brainpy.graph.op import Op
+from brainpy.ops.build import apply
+from brainpy.ops.leaves import DynamicAxis, InputValue, LearnableParameter, SparseInputValue
+
+INPUT, PARAMETER, CONSTANT = 0, 2, 3
+DOUBLE = 2
+DEFAULT_SEQUENCE_AXIS = "defaultDynamicAxis"
+OUTPUT = "_Output_"
+
+
+def decode(content: bytes) -> Network:
+    """The file's network, linked but not yet inferred."""
+    top = parse(content)
+    if top.get("type") != "CompositeFunction":
+        raise BrainpyError(
+            "it is a CNTK dictionary but not a model",
+            hint="if it is a trainer's checkpoint (.ckp), name the model beside it instead",
+        )
+    return _Converter(_File(top)).network()
+
+
+def _kind(function: Dictionary) -> str:
+    code = function.field("op", int)
+    return NAMES.get(code, f"operation {code}")
+
+
+class _File:
+    """The variables and functions by uid."""
+
+    def __init__(self, top: Dictionary) -> None:
+        self.root = top.field("root", str)
+        variables = top.items_of("inputs", Dictionary)
+        self.leaves = {
+            v.field("uid", str): v for v in variables if v.field("kind", int) in (INPUT, PARAMETER, CONSTANT)
+        }
+        self.stated_shapes = {v.field("uid", str): v.field("shape", tuple) for v in variables}
+        self.functions = {f.field("uid", str): f for f in top.items_of("primitive_functions", Dictionary)}
+        self.bound: dict[str, str] = {}
+        for function in self.functions.values():
+            if _kind(function) == "Block":
+                keys, values = (f"block_function_composite_arguments_map_{part}" for part in ("keys", "values"))
+                self.bound.update(zip(function.items_of(keys, str), function.items_of(values, str)))
+
+    def function(self, uid: str) -> Dictionary:
+        if uid not in self.functions:
+            raise DamagedError(f"it refers to '{uid}', which is not in the file")
+        return self.functions[uid]
+
+    def producer(self, uid: str) -> tuple[Dictionary, int]:
+        """The function that has this output, and which of its outputs it is."""
+        function, _, index = uid.rpartition(OUTPUT)
+        if not (index.isdecimal() and len(index) < 10):
+            raise DamagedError(f"it refers to '{uid}', which is not in the file")
+        return self.function(function), int(index)
+
+    def resolve(self, uid: str) -> str:
+        """The leaf or the output that a uid stands for, through blocks' arguments and `Combine`."""
+        for _ in range(len(self.bound) + len(self.functions) + 1):
+            if uid in self.bound:
+                uid = self.bound[uid]
+                continue
+            if uid in self.leaves:
+                return uid
+            function, index = self.producer(uid)
+            if _kind(function) != "Combine" or index >= len(function.items_of("inputs", str)):
+                return uid
+            uid = function["inputs"][index]
+        raise DamagedError(f"'{uid}' stands for itself")
+
+    def outputs(self) -> list[str]:
+        function = self.function(self.root)
+        for _ in self.functions:
+            if _kind(function) == "Block":
+                function = self.function(self.body(function))
+        count = len(function.items_of("inputs", str)) if _kind(function) == "Combine" else 1
+        return [self.resolve(f"{self.root}{OUTPUT}{index}") for index in range(count)]
+
+    def body(self, block: Dictionary) -> str:
+        return block.field("block_function_composite", Dictionary).field("root", str)
+
+    def outside_blocks(self) -> set[str]:
+        """The uids of the functions that lie in no block's body."""
+        found, pending = {self.root}, [self.root]
+        while pending:
+            for uid in self.function(pending.pop()).items_of("inputs", str):
+                function = uid.rpartition(OUTPUT)[0]
+                if function in self.functions and function not in found:
+                    found.add(function)
+                    pending.append(function)
+        return found
+
+
+@dataclass(frozen=True)
+class _Waiting(Op):
+    """Stands in during a first inference for a function whose rule needs the shapes of its operands."""
+
+    build: Callable[[list[Node]], Node]
+
+    name = "function"
+    arity = (0, None)
+
+    def infer(self, node: Node) -> Shape | None:
+        if not all(is_known(source.shape) for source in node.inputs):
+            return None
+        root = self.build(node.inputs)
+        settle(_parts(root, node.inputs))
+        return root.shape
+
+
+def _parts(root: Node, operands: list[Node]) -> list[Node]:
+    """The nodes that a rule made, ending with the root."""
+    given = set(operands)
+    return reachable([root], lambda part: [source for source in part.inputs if source not in given])
+
+
+class _Converter:
+    def __init__(self, file: _File) -> None:
+        self.file = file
+        self.nodes: dict[str, Node] = {}
+        self.pending: list[str] = []
+        self.lacking: set[str] = set()
+
+    def network(self) -> Network:
+        outputs = list(dict.fromkeys(self._node(uid) for uid in self.file.outputs()))
+        while self.pending:
+            uid = self.pending.pop()
+            if uid in self.file.leaves:
+                self._leaf(self.nodes[uid], self.file.leaves[uid])
+            else:
+                self._function(self.nodes[uid], *self.file.producer(uid))
+        if self.lacking:
+            raise unsupported(self.lacking)
+        inputs = [node for node in reachable(outputs) if node.op.is_input]
+        axes = self._declare_axes(inputs)
+        taken = self._name(outputs, axes)
+        self._name_parts(outputs, taken)
+        if waiting := [node for node in self.nodes.values() if isinstance(node.op, _Waiting)]:
+            infer(outputs)
+            for node in waiting:
+                self._build(node, vars(node.op)["build"])
+            self._name_parts(outputs, taken)
+        is_double = any(leaf.get("data_type") == DOUBLE for leaf in self.file.leaves.values())
+        groups = {group: {"feature": inputs, "output": outputs}.get(group, []) for group in GROUPS}
+        return Network(axes + reachable(outputs), groups, np.dtype(np.float64 if is_double else np.float32))
+
+    def _node(self, uid: str) -> Node:
+        """The node for a uid. It is filled in later, which lets loops close."""
+        uid = self.file.resolve(uid)
+        if uid not in self.nodes:
+            self.nodes[uid] = apply("Pass")
+            self.pending.append(uid)
+        return self.nodes[uid]
+
+    def _leaf(self, node: Node, variable: Dictionary) -> None:
+        shape = variable.field("shape", tuple)
+        if min(shape, default=1) < 1:
+            raise BrainpyError(
+                f"'{variable.get('name') or variable['uid']}' has a free or unknown dimension",
+                hint="in CNTK, clone the model with inputs of a fixed shape and save that",
+            )
+        if variable["kind"] == INPUT:
+            axis = next(
+                (axis.name for axis in variable.items_of("dynamic_axis", Axis) if axis.ordered), BATCH_ONLY_AXIS
+            )
+            node.op = (SparseInputValue if variable.get("is_sparse") is True else InputValue)(shape, axis)
+        else:
+            node.op = LearnableParameter(shape, learning_rate_multiplier=float(variable["kind"] == PARAMETER))
+            node.value = variable.field("value", np.ndarray)
+
+    def _function(self, node: Node, function: Dictionary, index: int) -> None:
+        kind, uids = _kind(function), function.items_of("inputs", str)
+        if kind == "Block":
+            node.inputs = [self._node(f"{self.file.body(function)}{OUTPUT}{index}")]
+            return
+        call = partial(Call, kind, function.field("attributes", Dictionary))
+        if kind == "ReduceElements" and (unpack := self._unpacking(uids)):
+            unpack_call = partial(Call, "UnpackSequence", unpack.field("attributes", Dictionary))
+            node.inputs = [self._node(uid) for uid in unpack.items_of("inputs", str)]
+            self._build(node, lambda inputs: over_sequence(unpack_call(inputs), call(inputs)))
+            return
+        node.inputs = [self._node(uid) for uid in uids]
+        if kind not in RULES or index:
+            self.lacking.add(kind)
+            return
+        stated = self.file.stated_shapes.get(uids[0], ()) if uids else ()
+        self._build(node, lambda inputs: RULES[kind](call(inputs)))
+        if node.op.delay and min(stated, default=0) > 0:
+            node.op = type(node.op)(**vars(node.op) | {"shape": stated})
+
+    def _unpacking(self, uids: list[str]) -> Dictionary | None:
+        """The `UnpackSequence` whose values are the only operand, if there is one."""
+        if len(uids) != 1 or (uid := self.file.resolve(uids[0])) in self.file.leaves:
+            return None
+        function, index = self.file.producer(uid)
+        return function if _kind(function) == "UnpackSequence" and not index else None
+
+    def _build(self, node: Node, build: Callable[[list[Node]], Node]) -> None:
+        try:
+            root = build(node.inputs)
+        except ShapeNeeded:
+            node.op = _Waiting(build)
+        else:
+            node.op, node.inputs = root.op, root.inputs
+
+    def _declare_axes(self, inputs: list[Node]) -> list[Node]:
+        """Put inputs on the default axis where the file does, or has no sequences at all; return the other axes."""
+        names = dict.fromkeys(vars(node.op)["dynamic_axis"] for node in inputs)
+        default = BATCH_ONLY_AXIS if list(names) == [BATCH_ONLY_AXIS] else DEFAULT_SEQUENCE_AXIS
+        for node in inputs:
+            if vars(node.op)["dynamic_axis"] == default:
+                node.op = type(node.op)(**vars(node.op) | {"dynamic_axis": ""})
+        return [Node(DynamicAxis(), name=name) for name in names if name != default]
+
+    def _name(self, outputs: list[Node], axes: list[Node]) -> set[str]:
+        """Give each name to the one node that a user most likely means by it, and the other nodes their uids."""
+        outside = self.file.outside_blocks()
+        claims = []
+        for uid, node in self.nodes.items():
+            entry, index = (self.file.leaves[uid], 0) if uid in self.file.leaves else self.file.producer(uid)
+            rank = [node.op.is_input, node in outputs, entry["uid"] in outside, uid in self.file.leaves, True].index(
+                True
+            )
+            claims.append((rank, "" if index else entry.field("name", str, ""), uid if index else entry["uid"], node))
+        rivals = Counter((rank, name.lower()) for rank, name, _, _ in claims)
+        taken = {axis.name.lower() for axis in axes}
+        for rank, name, uid, node in sorted(claims, key=lambda claim: claim[0]):
+            is_free = name and rivals[rank, name.lower()] == 1 and name.lower() not in taken
+            node.name = unique_name(name if is_free else uid, taken)
+        return taken
+
+    def _name_parts(self, outputs: list[Node], taken: set[str]) -> None:
+        for node in reversed(reachable(outputs)):
+            for source in node.inputs:
+                source.name = source.name or unique_name(f"{node.name}.{source.op.name}", taken)

@@ -1,0 +1,145 @@
+"""Building an ONNX graph one operator at a time.
+
+A node's value is `[rows, *array_shape]` on a dynamic axis, and `array_shape` otherwise. Shapes write -1 for the rows.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from brainpy.graph.node import Node
+
+FLOAT, DOUBLE, INTEGER, BOOLEAN = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: tuple[int, ...] | None = None
+    array: np.ndarray | None = None
+    """For a constant, which is rearranged here and not by the runtime."""
+    origin: "Tensor | None" = None
+    """What it is a reshape of."""
+
+
+Operand = Tensor | float | Sequence[int] | np.ndarray | None
+"""Python's floats become 32-bit constants and its integers 64-bit ones; None skips an optional input."""
+
+
+def rows_shape(node: Node) -> tuple[int, ...]:
+    """The node's shape with rows; a value without a dynamic axis then has one row."""
+    return (-1, *node.array_shape)
+
+
+def value_shape(node: Node) -> tuple[int, ...]:
+    return rows_shape(node) if node.axis else node.array_shape
+
+
+@dataclass
+class Builder:
+    """The operators of one graph. A loop's body shares its names and constants with the graph around it."""
+
+    scope: str = ""
+    """The name of the node being exported, which its tensors' names start with."""
+    operators: list[onnx.NodeProto] = field(default_factory=list)
+    names: Counter[str] = field(default_factory=Counter)
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
+    derived: dict[Any, Tensor] = field(default_factory=dict)
+
+    def body(self) -> "Builder":
+        return Builder(self.scope, [], self.names, self.constants, self.derived)
+
+    def name(self, wanted: str) -> str:
+        name = wanted
+        while name in self.names:
+            self.names[wanted] += 1
+            name = f"{wanted}_{self.names[wanted]}"
+        self.names[name] = 0
+        return name
+
+    def constant(self, value: Any, name: str = "constant") -> Tensor:
+        array = np.asarray(value)
+        array = array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int64, copy=False)
+        tensor = Tensor(self.name(name), array.shape, array)
+        self.constants[tensor.name] = array
+        return tensor
+
+    def op(self, operator: str, *inputs: Operand, shape: tuple[int, ...] | None = None, **attributes: Any) -> Tensor:
+        return Tensor(self.several(operator, 1, *inputs, **attributes)[0].name, shape)
+
+    def several(self, operator: str, count: int, *inputs: Operand, **attributes: Any) -> list[Tensor]:
+        """An operator with `count` outputs."""
+        outputs = [self.name(f"{self.scope}/{operator}") for _ in range(count)]
+        self.operators.append(helper.make_node(operator, map(self._input, inputs), outputs, outputs[0], **attributes))
+        return [Tensor(name) for name in outputs]
+
+    def publish(self, x: Tensor, name: str) -> None:
+        """Give a tensor a name that was set aside for a graph's output."""
+        self.operators.append(helper.make_node("Identity", [x.name], [name]))
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        shape = tuple(shape)
+        if x.shape == shape:
+            return x
+        origin = x.origin or x
+        if origin.shape == shape:
+            return origin
+        if origin.array is None:
+            return Tensor(self.op("Reshape", origin, shape).name, shape, origin=origin)
+        reshaped = self._derived(origin, origin.array.reshape(shape), "reshaped")
+        return Tensor(reshaped.name, reshaped.shape, reshaped.array, origin)
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        if x.array is not None:
+            return self._derived(x, x.array.transpose(order), tuple(order))
+        return self.op("Transpose", x, perm=order)
+
+    def cast(self, x: Tensor, element: int = FLOAT) -> Tensor:
+        return self.op("Cast", x, to=element, shape=x.shape)
+
+    def join(self, *sizes: Operand) -> Tensor:
+        """A shape from vectors of sizes."""
+        return self.op("Concat", *sizes, axis=0)
+
+    def used(self, outputs: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
+        """The operators that the outputs need, and every tensor that those read."""
+        needed, kept = set(outputs), []
+        for operator in reversed(self.operators):
+            if needed.intersection(operator.output):
+                kept.append(operator)
+                needed.update(_reads(operator))
+        return kept[::-1], needed
+
+    def initializers(self, needed: set[str]) -> list[onnx.TensorProto]:
+        return [numpy_helper.from_array(array, name) for name, array in self.constants.items() if name in needed]
+
+    def _derived(self, source: Tensor, array: np.ndarray, how: object) -> Tensor:
+        key = (source.name, array.shape, how)
+        if key not in self.derived:
+            self.derived[key] = self.constant(array, source.name)
+        return self.derived[key]
+
+    def _input(self, operand: Operand) -> str:
+        if operand is None or isinstance(operand, Tensor):
+            return operand.name if operand else ""
+        array = np.asarray(operand)
+        key = (array.dtype.kind, array.shape, array.tobytes())
+        if key not in self.derived:
+            self.derived[key] = self.constant(array)
+        return self.derived[key].name
+
+
+def _reads(operator: onnx.NodeProto) -> Iterator[str]:
+    yield from operator.input
+    for attribute in operator.attribute:
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
+def declare(name: str, element: int, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, element, shape)

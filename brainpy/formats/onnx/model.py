@@ -1,0 +1,136 @@
+"""A network's outputs as an ONNX model: its inputs, its outputs, and the order of what lies between."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import ValueInfoProto, helper
+
+from brainpy import log
+from brainpy.errors import BrainpyError
+from brainpy.formats.onnx import images  # noqa: F401  (importing it registers its rules)
+from brainpy.formats.onnx.axes import BATCH, simplify_axes
+from brainpy.formats.onnx.builder import FLOAT, INTEGER, Builder, Tensor, declare, rows_shape
+from brainpy.formats.onnx.layout import BatchLayout, Layout
+from brainpy.formats.onnx.loops import export_loop
+from brainpy.formats.onnx.samples import RULES
+from brainpy.formats.onnx.sequences import SEQUENCE_RULES, Export, as_value, sequence_rule
+from brainpy.graph.expand import expanded
+from brainpy.graph.loops import Loop, schedule
+from brainpy.graph.node import DEFAULT_AXIS, Network, Node, reachable
+from brainpy.ops.sequences import Where
+
+OPSET = 18
+IR_VERSION = 8
+
+
+def encode(network: Network, outputs: Sequence[Node] | None) -> bytes:
+    """The model that computes `outputs`, or else the network's output nodes."""
+    outputs = list(dict.fromkeys(outputs or network.groups.get("output", ())))
+    if not outputs:
+        raise BrainpyError("the network has no output nodes", hint="name the nodes to export")
+    copies = expanded(outputs)
+    roots = [copies[node] for node in outputs]
+    simplify_axes(roots)
+    nodes = reachable(roots)
+    _require_exportable(nodes)
+    if network.dtype == np.float64:
+        log.warn("the ONNX model computes in single precision, since runtimes lack many operators in double")
+    return _Model(roots, nodes).encode()
+
+
+def _require_exportable(nodes: list[Node]) -> None:
+    lacking: dict[str, str] = {}
+    for node in nodes:
+        if node.value is None and node.op.precomputed:
+            raise BrainpyError(f"{node.op.name} '{node.name}' has no value yet", node.span, "training computes it")
+        if node.value is None and not (node.op.is_input or node.op.name in RULES or node.op.name in SEQUENCE_RULES):
+            lacking.setdefault(node.op.name, node.name)
+    if lacking:
+        listed = ", ".join(f"{operation} ('{name}')" for operation, name in sorted(lacking.items()))
+        raise BrainpyError(f"ONNX export does not support {listed}", hint="name output nodes that do not need them")
+    if sum(node.value.size for node in nodes if node.value is not None) * 4 >= onnx.checker.MAXIMUM_PROTOBUF:
+        raise BrainpyError("an ONNX file holds less than 2 GB of parameters")
+
+
+class _Model:
+    def __init__(self, roots: list[Node], nodes: list[Node]) -> None:
+        self.roots = roots
+        self.g = Builder()
+        self.export = Export(self.g)
+        data = [node for node in nodes if node.op.is_input]
+        selected = {node.axis for node in nodes if isinstance(node.op, Where)}
+        self.given_axes = sorted({node.axis for node in nodes if node.axis} - selected - {BATCH})
+        self.inputs = [self._declare(self.g.name(node.name), node) for node in data]
+        self.output_names = [self.g.name(node.name) for node in roots]
+        self._take_inputs(data)
+
+    def encode(self) -> bytes:
+        items = schedule(self.roots)
+        read_outside = set(self.roots)
+        for item in items:
+            members = set(item.nodes) if isinstance(item, Loop) else {item}
+            read_outside |= {source for node in members for source in node.inputs} - members
+        for item in items:
+            if isinstance(item, Loop):
+                export_loop(self.export, item, read_outside)
+            elif not item.op.is_input:
+                self.g.scope = item.name
+                self.export.values[item] = as_value(self.g, item, self._compute(item))
+        outputs = [declared for pair in zip(self.roots, self.output_names) for declared in self._publish(*pair)]
+        operators, needed = self.g.used(output.name for output in outputs)
+        inputs = [declared for declared in self.inputs if declared.name in needed]
+        graph = helper.make_graph(operators, "network", inputs, outputs, self.g.initializers(needed))
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="brainpy")
+        return model.SerializeToString()
+
+    def _prefix(self, axis: str) -> str:
+        """What the names of an axis's lengths and of its free size start with."""
+        return "sequence" if self.given_axes == [axis] or axis == DEFAULT_AXIS else axis
+
+    def _declare(self, name: str, node: Node) -> ValueInfoProto:
+        free = (
+            [] if not node.axis else ["batch"] if node.axis == BATCH else ["batch", f"{self._prefix(node.axis)}_steps"]
+        )
+        return declare(name, FLOAT, [*free, *node.array_shape])
+
+    def _take_inputs(self, data: list[Node]) -> None:
+        g, layouts = self.g, self.export.layouts
+        lengths = {axis: Tensor(g.name(f"{self._prefix(axis)}_lengths")) for axis in self.given_axes}
+        self.inputs += [declare(x.name, INTEGER, ["batch"]) for x in lengths.values()]
+        if not self.inputs:
+            return
+        batch = g.op("Shape", Tensor(self.inputs[0].name), end=1)
+        layouts[BATCH] = BatchLayout(g, batch)
+        for axis, x in lengths.items():
+            sample = next((Tensor(node.name) for node in data if node.axis == axis), None)
+            steps = g.op("Shape", sample, start=1, end=2) if sample else g.op("ReduceMax", x)
+            layouts[axis] = Layout(g, batch, steps, x)
+        for node in data:
+            x = Tensor(node.name, rows_shape(node) if node.axis == BATCH else None)
+            self.export.values[node] = g.reshape(x, rows_shape(node))
+
+    def _compute(self, node: Node) -> Tensor:
+        g, export = self.g, self.export
+        if node.value is not None:
+            return g.constant(np.asarray(node.value, np.float32).reshape(node.array_shape), node.name or "constant")
+        if moves_steps := sequence_rule(node):
+            return moves_steps(export, node)
+        axis = node.axis or next((source.axis for source in node.inputs if source.axis), None)
+        result = RULES[node.op.name](g, node, *(export.on_axis(source, axis) for source in node.inputs))
+        if node.op.sums_minibatch and axis:
+            return g.op("ReduceSum", export.layouts[axis].masked(Tensor(result.name, (-1, 1))))
+        return result
+
+    def _publish(self, node: Node, name: str) -> list[ValueInfoProto]:
+        """The output, with zeros in its padding; and its lengths, if they depend on the network."""
+        g, x, outputs = self.g, self.export.values[node], [self._declare(name, node)]
+        if node.axis and node.axis != BATCH:
+            layout = self.export.layouts[node.axis]
+            x = layout.padded(layout.masked(x), node.array_shape)
+            if node.axis not in self.given_axes:
+                outputs.append(declare(g.name(f"{name}_lengths"), INTEGER, ["batch"]))
+                g.publish(layout.lengths, outputs[-1].name)
+        g.publish(x, name)
+        return outputs

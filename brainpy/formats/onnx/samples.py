@@ -1,0 +1,243 @@
+"""ONNX for the operations that treat each sample by itself.
+
+A rule takes the values of the node's inputs. Unless its result states a shape, that is `rows_shape (node)`.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from brainpy.errors import BrainpyError
+from brainpy.formats.onnx.builder import INTEGER, Builder, Tensor, rows_shape, value_shape
+from brainpy.graph.node import Node
+from brainpy.ops.elementwise import LOG_OF_ZERO, SMALLEST_LOG_ARGUMENT
+
+Rule = Callable[..., Tensor]
+RULES: dict[str, Rule] = {}
+
+REDUCERS = {
+    "Sum": "ReduceSum",
+    "Mean": "ReduceMean",
+    "Prod": "ReduceProd",
+    "LogSum": "ReduceLogSumExp",
+    "Max": "ReduceMax",
+    "Min": "ReduceMin",
+}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def attributes(node: Node) -> Any:
+    """The node's operation, whose class a rule knows from the name that it is registered under."""
+    return node.op
+
+
+def with_rank(g: Builder, source: Node, x: Tensor, rank: int) -> Tensor:
+    """The value with rows, and leading axes of size 1 up to a sample's `rank`."""
+    return g.reshape(x, (-1, *[1] * (rank - len(source.dims)), *source.array_shape))
+
+
+def with_all_rows(g: Builder, node: Node, *inputs: Tensor) -> list[Tensor]:
+    """The inputs with the same rows: those without a dynamic axis are repeated."""
+    dynamic = next((x for source, x in zip(node.inputs, inputs) if source.axis), None)
+    result = [g.reshape(x, rows_shape(source)) for source, x in zip(node.inputs, inputs)]
+    for at, source in enumerate(node.inputs):
+        if dynamic and not source.axis:
+            shape = g.join(g.op("Shape", dynamic, end=1), source.array_shape)
+            result[at] = g.op("Expand", result[at], shape, shape=rows_shape(source))
+    return result
+
+
+def require_static(node: Node, *sources: Node) -> None:
+    for source in sources:
+        if source.axis:
+            raise BrainpyError(
+                f"ONNX has no {node.op.name} ('{node.name}') whose '{source.name}' differs between samples", node.span
+            )
+
+
+def flat(g: Builder, source: Node, x: Tensor) -> Tensor:
+    return g.reshape(x, (-1, math.prod(source.dims)))
+
+
+def _elementwise(formula: Callable[..., Tensor]) -> Rule:
+    def export(g: Builder, node: Node, *inputs: Tensor) -> Tensor:
+        rank = len(node.dims)
+        aligned = [with_rank(g, source, x, rank) if source.axis else x for source, x in zip(node.inputs, inputs)]
+        return Tensor(formula(g, *aligned).name, value_shape(node))
+
+    return export
+
+
+def _operator(name: str) -> Callable[..., Tensor]:
+    return lambda g, *inputs: g.op(name, *inputs)
+
+
+def _comparison(name: str) -> Callable[..., Tensor]:
+    return lambda g, a, b: g.cast(g.op(name, a, b))
+
+
+def _log_plus(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+    top = g.op("Max", a, b)
+    return g.op("Add", top, g.op("Softplus", g.op("Sub", g.op("Min", a, b), top)))
+
+
+_SAME_NAME = "Abs Acos Asin Asinh Atan Atanh Cosh Exp Floor Pow Sigmoid Sin Sinh Tan Tanh"
+_OPERATORS = {name: name for name in _SAME_NAME.split()} | {
+    "Cosine": "Cos",
+    "ElementTimes": "Mul",
+    "ExponentialLinearUnit": "Elu",
+    "Minus": "Sub",
+    "Negate": "Neg",
+    "Plus": "Add",
+    "RectifiedLinear": "Relu",
+    "StableSigmoid": "Sigmoid",
+}
+_FORMULAS: dict[str, Callable[..., Tensor]] = {
+    **{name: _operator(operator) for name, operator in _OPERATORS.items()},
+    **{name: _comparison(name) for name in ("Equal", "Greater", "Less")},
+    "GreaterEqual": _comparison("GreaterOrEqual"),
+    "LessEqual": _comparison("LessOrEqual"),
+    "NotEqual": lambda g, a, b: g.cast(g.op("Not", g.op("Equal", a, b))),
+    "If": lambda g, condition, a, b: g.op("Where", g.op("Equal", condition, 0.0), b, a),
+    "Clip": lambda g, low, high, x: g.op("Where", g.op("Less", x, low), low, g.op("Min", x, high)),
+    "Log": lambda g, x: g.op("Where", g.op("Less", x, SMALLEST_LOG_ARGUMENT), LOG_OF_ZERO, g.op("Log", x)),
+    "LogPlus": _log_plus,
+    "Reciprocal": lambda g, x: g.op("Where", g.op("Equal", x, 0.0), 0.0, g.op("Reciprocal", x)),
+    "Sqrt": lambda g, x: g.op("Sqrt", g.op("Relu", x)),
+}
+RULES.update({name: _elementwise(formula) for name, formula in _FORMULAS.items()})
+
+
+@rule("Pass", "StopGradient", "Dropout", "Trace", "Reshape")
+def _same_elements(g: Builder, node: Node, x: Tensor) -> Tensor:
+    return x
+
+
+@rule("EnvironmentInput")
+def _not_training(g: Builder, node: Node) -> Tensor:
+    return g.constant([0.0], node.name)
+
+
+@rule("Times", "TransposeTimes")
+def _times(g: Builder, node: Node, left: Tensor, right: Tensor) -> Tensor:
+    product = attributes(node).product(node)
+    inner, (outer, rest) = product.inner, (math.prod(source.dims) // product.inner for source in node.inputs)
+    sizes = (outer, inner) if product.transposed else (inner, outer)
+    each_its_own = node.inputs[0].axis is not None
+    matrix = g.reshape(left, (-1, *sizes) if each_its_own else sizes)
+    if product.transposed:
+        matrix = g.transpose(matrix, (0, 2, 1) if each_its_own else (1, 0))
+    shape = (-1, rest) if each_its_own else (-1,)
+    return g.op("MatMul", g.reshape(right, (*shape, inner)), matrix, shape=(*shape, outer))
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def _over_sample(g: Builder, node: Node, x: Tensor) -> Tensor:
+    return g.op(node.op.name, flat(g, node, x), axis=1, shape=(-1, math.prod(node.dims)))
+
+
+@rule("ReduceElements")
+def _reduce(g: Builder, node: Node, x: Tensor) -> Tensor:
+    op, (source,) = attributes(node), node.inputs
+    axes = sorted(len(source.dims) + 1 - axis for axis in op.static_axes(source.dims))
+    others = [axis for axis in range(len(source.dims) + 1) if axis not in axes]
+    shape = rows_shape(source)
+    kept = tuple(shape[axis] for axis in others)
+    x = g.reshape(x, shape)
+    if op.kind in REDUCERS:
+        return g.op(REDUCERS[op.kind], x, axes, keepdims=0, shape=kept) if axes else x
+    candidates = g.reshape(g.transpose(x, others + axes), (*kept, math.prod(shape[axis] for axis in axes)))
+    return g.cast(g.op("ArgMax" if op.kind == "Argmax" else "ArgMin", candidates, axis=-1, keepdims=0, shape=kept))
+
+
+@rule("Slice")
+def _slice(g: Builder, node: Node, x: Tensor) -> Tensor:
+    ranges = attributes(node).ranges(node.inputs[0].dims)
+    starts, steps = ([getattr(taken, part) for taken in ranges.values()] for part in ("start", "step"))
+    ends = [taken.stop if taken.stop >= 0 else -(2**62) for taken in ranges.values()]
+    return g.op("Slice", x, starts, ends, [-axis for axis in ranges], steps, shape=value_shape(node)) if ranges else x
+
+
+@rule("TransposeDimensions")
+def _transpose(g: Builder, node: Node, x: Tensor) -> Tensor:
+    order = attributes(node).order(len(node.inputs[0].dims))
+    return g.transpose(with_rank(g, node.inputs[0], x, len(order)), [0, *(len(order) - at for at in order[::-1])])
+
+
+@rule("RowStack")
+def _stack(g: Builder, node: Node, *inputs: Tensor) -> Tensor:
+    rank, parts = len(node.dims), []
+    at = rank - attributes(node).axis
+    for source, x in zip(node.inputs, with_all_rows(g, node, *inputs)):
+        own = (1,) * (rank - len(source.dims)) + source.array_shape
+        full = (*node.array_shape[:at], own[at], *node.array_shape[at + 1 :])
+        part = g.reshape(x, (-1, *own))
+        parts.append(part if own == full else g.op("Expand", part, (1, *full)))
+    return g.op("Concat", *parts, axis=at + 1)
+
+
+@rule("RowRepeat")
+def _repeat(g: Builder, node: Node, x: Tensor) -> Tensor:
+    repeats = (1, attributes(node).num_repeats)
+    return g.op("Tile", flat(g, node.inputs[0], x), repeats, shape=(-1, math.prod(node.dims)))
+
+
+def _indices(g: Builder, x: Tensor, table: Node) -> Tensor:
+    return g.cast(g.op("Clip", x, 0.0, table.dims[-1] - 1.0), INTEGER)
+
+
+@rule("Gather")
+def _gather(g: Builder, node: Node, indices: Tensor, table: Tensor) -> Tensor:
+    if not node.inputs[1].axis:
+        return g.op("Gather", table, _indices(g, indices, node.inputs[1]), shape=value_shape(node))
+    indices, table = with_all_rows(g, node, indices, table)
+    return g.op("GatherND", table, g.op("Unsqueeze", _indices(g, indices, node.inputs[1]), [-1]), batch_dims=1)
+
+
+@rule("GatherPacked")
+def _column(g: Builder, node: Node, index: Tensor, matrix: Tensor) -> Tensor:
+    """The form without a `PackedIndex`, in which a negative number gives zeros."""
+    require_static(node, node.inputs[1])
+    size, index = math.prod(node.dims), g.reshape(index, (-1, 1))
+    columns = g.op("Gather", g.reshape(matrix, (-1, size)), _indices(g, g.reshape(index, (-1,)), node.inputs[1]))
+    return g.op("Where", g.op("LessOrEqual", index, -1.0), 0.0, columns, shape=(-1, size))
+
+
+@rule("BatchNormalization")
+def _batch_normalization(g: Builder, node: Node, x: Tensor, *parameters: Tensor) -> Tensor:
+    require_static(node, *node.inputs[1:])
+    op = attributes(node)
+    shape = rows_shape(node) if op.spatial and node.dims else (-1, math.prod(node.dims))
+    vectors = [g.reshape(parameter, shape[1:2]) for parameter in parameters[:4]]
+    return g.op("BatchNormalization", g.reshape(x, shape), *vectors, epsilon=float(op.epsilon), shape=shape)
+
+
+# The rules of criteria give each sample's share, as `[rows, 1]`.
+
+
+@rule("SumElements")
+def _sum(g: Builder, node: Node, x: Tensor) -> Tensor:
+    return g.op("ReduceSum", flat(g, node.inputs[0], x), [1])
+
+
+@rule("CrossEntropyWithSoftmax")
+def _cross_entropy(g: Builder, node: Node, labels: Tensor, z: Tensor) -> Tensor:
+    log_p = g.op("LogSoftmax", flat(g, node.inputs[1], z), axis=1)
+    return g.op("Neg", g.op("ReduceSum", g.op("Mul", flat(g, node.inputs[0], labels), log_p), [1]))
+
+
+@rule("ClassificationError")
+def _classification_error(g: Builder, node: Node, *inputs: Tensor) -> Tensor:
+    labels, z, *top_n = (flat(g, *pair) for pair in zip(node.inputs, with_all_rows(g, node, *inputs)))
+    label = g.op("ArgMax", labels, axis=1)
+    score = g.op("GatherElements", z, label, axis=1)
+    earlier = g.op("Less", g.op("Range", 0, math.prod(node.inputs[1].dims), 1), label)
+    ahead = g.op("Or", g.op("Greater", z, score), g.op("And", g.op("Equal", z, score), earlier))
+    return g.cast(g.op("GreaterOrEqual", g.op("ReduceSum", g.cast(ahead), [1]), top_n[0] if top_n else 1.0))
