@@ -40,6 +40,8 @@ class History:
     """The lowest value of each thing that is watched, and its epoch."""
     stopped_of: int = 0
     """If training has decided to end early, what `maxEpochs` was."""
+    layouts: dict[str, str] = field(default_factory=dict)
+    """`Job.layouts`."""
 
     def record(self, name: str, value: float, margin: float = 0.0) -> int:
         """Note this epoch's value, and give the last epoch that beat the record by more than `margin`."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from brainpy import log
 from brainpy.errors import BrainpyError, Span
 from brainpy.graph.node import DEFAULT_AXIS, Network, Node, reachable, show_shape
+from brainpy.training.accumulated import summed_nodes
 from brainpy.training.options import SgdOptions
 
 
@@ -23,6 +24,12 @@ def reported_nodes(network: Network, sgd: SgdOptions) -> list[Node]:
     criteria = chosen("train_criterion_node_name", "criterion")
     if not criteria:
         raise _no_criterion(network, sgd)
+    if summed_nodes(criteria[:1]) != criteria[:1]:
+        raise BrainpyError(
+            f"'{criteria[0].name}' uses an EpochAccumulator, so it has no gradient",
+            criteria[0].span,
+            "list it in evaluationNodes instead",
+        )
     nodes = list(dict.fromkeys([criteria[0], *chosen("eval_criterion_node_name", "evaluation")]))
     for node in nodes:
         _check_axis(node, reachable([*nodes, *network.groups["feature"], *network.groups["label"]]))

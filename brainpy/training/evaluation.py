@@ -11,10 +11,11 @@ from brainpy import compiler
 from brainpy.compiler import Packer, Program
 from brainpy.graph.node import Network, Node
 from brainpy.minibatch import Minibatch
+from brainpy.training.accumulated import summed_nodes
 from brainpy.training.report import Totals
 
 Progress = Callable[[np.ndarray], None]
-"""Takes `[minibatches, nodes, 2]` for each few minibatches, in order."""
+"""Takes `[minibatches, outputs, 2]` for each few minibatches, in order."""
 
 
 def one_behind(calls: Iterable[tuple[Any, int]]) -> Iterator[np.ndarray]:
@@ -35,7 +36,7 @@ class Evaluator:
     def __init__(self, network: Network, nodes: Sequence[Node]) -> None:
         self.network = network
         self.nodes = list(nodes)
-        self.program = Program(network, self.nodes)
+        self.program = Program(network, summed_nodes(nodes))
         self._compiled: dict[bool, tuple[Program, Packer, Callable[..., Any]]] = {}
 
     def run(
@@ -61,7 +62,7 @@ class Evaluator:
 
     def _compile(self, stateful: bool) -> tuple[Program, Packer, Callable[..., Any]]:
         if stateful not in self._compiled:
-            program = Program(self.network, self.nodes, stateful=True) if stateful else self.program
+            program = Program(self.network, self.program.outputs, stateful=True) if stateful else self.program
 
             def evaluate(parameters: Any, carry: Any, batches: Any, count: Any) -> Any:
                 def one(carry: Any, batch: Any) -> Any:

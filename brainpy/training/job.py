@@ -1,18 +1,19 @@
 """What is trained, and the numbers that the host hands to each minibatch's step."""
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from brainpy.compiler import Program, Training
+from brainpy.compiler import Packer, Program, Training
 from brainpy.data import Reader, packed_size
 from brainpy.graph.node import Network, Node
 from brainpy.minibatch import Minibatch
+from brainpy.training.accumulated import summed_nodes
 from brainpy.training.learner import Learner
 from brainpy.training.options import SgdOptions
 from brainpy.training.rules import Step
@@ -31,9 +32,12 @@ class Job:
     seed: int | None = None
     platform: str | None = None
     """What the steps are compiled for, if not for the current device."""
+    _packers: dict[int, Packer] = field(default_factory=dict)
 
     def program(self, training: Training) -> Program:
-        return Program(self.network, self.nodes, training, stateful=self.sgd.truncated, platform=self.platform)
+        return Program(
+            self.network, summed_nodes(self.nodes), training, stateful=self.sgd.truncated, platform=self.platform
+        )
 
     @cached_property
     def plain(self) -> Program:
@@ -43,6 +47,20 @@ class Job:
     @cached_property
     def learner(self) -> Learner:
         return Learner(self.sgd, self.network, self.plain)
+
+    def packer(self, shares: int = 1) -> Packer:
+        """The packer for minibatches that are cut into so many shares."""
+        if shares not in self._packers:
+            self._packers[shares] = Packer(self.plain)
+        return self._packers[shares]
+
+    def layouts(self) -> dict[str, str]:
+        """The array sizes chosen so far. They decide rounding and dropout's masks, so a resumed run needs them."""
+        return {str(shares): packer.rooms.describe() for shares, packer in self._packers.items()}
+
+    def restore_layouts(self, layouts: Mapping[str, str]) -> None:
+        for shares, description in layouts.items():
+            self.packer(int(shares)).rooms.restore(description)
 
     @cached_property
     def _counted_inputs(self) -> list[str]:

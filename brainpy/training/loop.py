@@ -59,6 +59,7 @@ class Trainer:
         """Returns the final models."""
         sgd = self._sgd
         self._forget_later_records()
+        self._job.restore_layouts(self.history.layouts)
         if sgd.gradient_check:
             epoch = epoch_settings(sgd, self.history.epoch, 0)
             check_gradients(self._job, self.state.parameters, next(self._minibatches(epoch)), epoch.training)
@@ -129,22 +130,19 @@ class Trainer:
             state, training, rate, seconds = self._train(epoch)
             validation = self._validate(state, epoch)
         except Diverged as diverged:
-            if not control.may_roll_back(sgd, number):
+            interval_end = number + -number % sgd.auto_adjust.interval
+            if not control.may_roll_back(sgd, interval_end) or interval_end - sgd.auto_adjust.interval < listed_epochs(
+                sgd
+            ):
                 raise self._divergence(diverged) from None
             log.warn(str(diverged))
-            self._roll_back(number)
-            control.adjust_rate(sgd, self.history, math.nan, None)
-            self._store.roll_back(self.state, self.history, number)
-            return
-        history.epoch = number
+            return self._roll_back(interval_end, math.nan, None)
+        history.epoch, history.layouts = number, self._job.layouts()
         history.samples_seen += training.samples
         history.minibatches_seen += training.minibatches
         verdict = control.judge(sgd, history, control.controlling_value(sgd, training, validation))
         if verdict and control.may_roll_back(sgd, number) and control.is_worse(*verdict):
-            self._roll_back(number)
-            control.adjust_rate(sgd, self.history, *verdict)
-            self._store.roll_back(self.state, self.history, number)
-            return
+            return self._roll_back(number, *verdict)
         if verdict:
             control.adjust_rate(sgd, history, *verdict)
         if validation and sgd.save_best_model_per_criterion:
@@ -216,8 +214,8 @@ class Trainer:
             [Note(f"the last good model is '{self._last_model}'")],
         )
 
-    def _roll_back(self, number: int) -> None:
-        """Go back to the start of the interval that epoch `number` ends."""
+    def _roll_back(self, number: int, current: float, before: float | None) -> None:
+        """Go back to the start of the interval that epoch `number` ends, and lower the rate."""
         sgd, files, later = self._sgd, self._store.files, self.history
         epoch = max(number - sgd.auto_adjust.interval, 0)
         saved = Saved(files.model(epoch), epoch, Stamp(self._store.run, epoch))
@@ -229,10 +227,12 @@ class Trainer:
             {name: values.get(name, x) for name, x in self.state.parameters.items()}
         )
         self.state, self.history = restore(sgd, fresh, saved, find_checkpoint(files, saved))
-        self.history.reducing = later.reducing
+        self.history.reducing, self.history.layouts = later.reducing, self._job.layouts()
         if self.history.rate is None:
             self.history.rate = later.rate
+        control.adjust_rate(sgd, self.history, current, before)
         workers.wait_for_all()
+        self._store.roll_back(self.state, self.history, number)
         self._forget_later_records()
 
     def _forget_later_records(self) -> None:

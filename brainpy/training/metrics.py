@@ -4,15 +4,19 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from brainpy.files import read_text, replacing
-from brainpy.training.report import Totals
+
+if TYPE_CHECKING:
+    from brainpy.training.report import Totals
+
+METRICS_SUFFIX = ".metrics.jsonl"
 
 Record = dict[str, Any]
 
 
-def epoch_record(epoch: int, rate: float, seconds: float, training: Totals, validation: Totals | None) -> Record:
+def epoch_record(epoch: int, rate: float, seconds: float, training: "Totals", validation: "Totals | None") -> Record:
     record = {"epoch": epoch, "rate": rate, "samples": training.samples, "seconds": round(seconds, 4)}
     parts = {"training": training, "validation": validation}
     return record | {
@@ -28,7 +32,7 @@ def read_records(path: Path) -> list[Record]:
     for line in read_text(path).splitlines() if path.is_file() else ():
         try:
             record = json.loads(line)
-            records[int(record["epoch"])] = record
+            records[int(record["epoch"])] = record | {"rate": record["rate"], "training": dict(record["training"])}
         except (KeyError, TypeError, ValueError):
             continue
     return [records[epoch] for epoch in sorted(records)]

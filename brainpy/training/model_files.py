@@ -7,6 +7,7 @@ from pathlib import Path
 
 from brainpy.errors import BrainpyError
 from brainpy.formats import read_metadata
+from brainpy.training.metrics import METRICS_SUFFIX
 
 STAMP_KEY = "training"
 
@@ -48,7 +49,7 @@ class Saved:
 class ModelFiles:
     def __init__(self, final: Path) -> None:
         self.final = final
-        self.metrics = self.beside(".metrics.jsonl")
+        self.metrics = self.beside(METRICS_SUFFIX)
         self.config = self.beside(".config")
         self._pattern = re.compile(re.escape(final.name) + r"(?:\.(0|[1-9][0-9]*))?(\.ckp)?")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainpy.graph.node import Node
+from brainpy.training.accumulated import averages, summed_nodes
 
 
 def number(value: float, digits: int) -> str:
@@ -25,22 +26,22 @@ class Totals:
 
     nodes: Sequence[Node]
     sums: np.ndarray
-    """`[nodes, 2]`, in double precision."""
+    """`[outputs, 2]` for the nodes' `summed_nodes`, in double precision."""
     minibatches: int = 0
 
     @classmethod
     def zero(cls, nodes: Sequence[Node]) -> "Totals":
-        return cls(nodes, np.zeros((len(nodes), 2)))
+        return cls(nodes, np.zeros((len(summed_nodes(nodes)), 2)))
 
     def add(self, rows: np.ndarray) -> None:
-        """Take in `[minibatches, nodes, 2]`."""
+        """Take in `[minibatches, outputs, 2]`."""
         with np.errstate(invalid="ignore"):
             self.sums = self.sums + rows.sum(axis=0, dtype=np.float64)
         self.minibatches += len(rows)
 
     @property
     def values(self) -> list[float]:
-        return [total / count if count else 0.0 for total, count in self.sums.tolist()]
+        return [value for value, _ in averages(self.nodes, self.sums)]
 
     @property
     def samples(self) -> int:
@@ -53,11 +54,11 @@ class Totals:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {node.name: round(count) for node, count in zip(self.nodes, self.sums[:, 1].tolist())}
+        return {node.name: round(count) for node, (_, count) in zip(self.nodes, averages(self.nodes, self.sums))}
 
     def items(self, perplexity: bool = False) -> str:
         parts = []
-        for node, value, count in zip(self.nodes, self.values, self.sums[:, 1]):
+        for node, (value, count) in zip(self.nodes, averages(self.nodes, self.sums)):
             parts.append(item(node.name, value, count))
             if perplexity and node.op.has_perplexity:
                 with np.errstate(over="ignore"):
@@ -68,7 +69,7 @@ class Totals:
 class Stretches:
     """Cuts a run of minibatches into the stretches that progress lines cover.
 
-    Call it with `[minibatches, nodes, 2]` as they come. A stretch ends at each of the `first` minibatches and at
+    Call it with `[minibatches, outputs, 2]` as they come. A stretch ends at each of the `first` minibatches and at
     every multiple of `every`; `show` then gets its first and last minibatch, counted from 1, and its totals.
     """
 

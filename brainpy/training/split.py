@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from brainpy.compiler import Packer, RowGradient, Training
+from brainpy.compiler import RowGradient, Training
 from brainpy.data import share
 from brainpy.minibatch import Minibatch
 from brainpy.training.evaluation import Progress, one_behind
@@ -44,7 +44,6 @@ class Splitter:
         """`jointly`: the workers' shares are one minibatch for batch normalisation."""
         self._job, self._team, self._jointly = job, team, jointly
         self._program = job.program(replace(training, workers=AXIS if jointly and team.size > 1 else None))
-        self._packer = Packer(self._program)
         self._part = team.each(self._differentiate)
         self._add = team.each(lambda a, b: jax.tree.map(jnp.add, a, b), donate_argnums=0)
 
@@ -67,9 +66,11 @@ class Splitter:
     def sums(self, state: State, shares: list[list[Minibatch]], cue: Cue, carries: dict[int, Any]) -> Sums:
         """Also brings up to date the statistics among the state's parameters, and each sub-minibatch's carry."""
         team = self._team
-        batches = self._packer.pack_together(
-            [one for part in shares for one in part], parameters=lambda: team.any_copy(state.parameters)
-        ).batch
+        batches = (
+            self._job.packer(len(shares) * team.size)
+            .pack_together([one for part in shares for one in part], parameters=lambda: team.any_copy(state.parameters))
+            .batch
+        )
         summed, rows = None, []
         for index, part in enumerate(shares):
             used = np.array([minibatch_samples(one) > 0 for one in part])

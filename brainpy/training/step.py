@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from brainpy import compiler
-from brainpy.compiler import Packer, Training
+from brainpy.compiler import Training
 from brainpy.minibatch import Minibatch
 from brainpy.training.evaluation import Progress, one_behind
 from brainpy.training.job import Cue, Job, Pace
-from brainpy.training.learner import State
+from brainpy.training.learner import Arrays, State
 
 
 class Steps(Protocol):
@@ -26,7 +26,6 @@ class SerialSteps:
     def __init__(self, job: Job, training: Training) -> None:
         self.job = job
         self.program = job.program(training)
-        self.packer = Packer(self.program)
         self.call = compiler.jit(self.train_group, donate_argnums=0)
 
     def train_group(self, held: tuple[State, Any], batches: Any, count: Any, cues: Cue) -> Any:
@@ -46,10 +45,13 @@ class SerialSteps:
         carry = self.program.initial_carry(first.pieces.row_count) if first.pieces else None
         held = jax.device_put((state._replace(workers={}), carry), may_alias=False)
 
+        def parameters() -> Arrays:
+            return held[0].parameters
+
         def calls() -> Iterator[tuple[Any, int]]:
             nonlocal held
-            for group in self.packer.groups(chain([first], minibatches), parameters=lambda: held[0].parameters):
-                cues = pace.cues(group.minibatches, len(jax.tree.leaves(group.batch)[0]))
+            for group in self.job.packer().groups(chain([first], minibatches), parameters=parameters):
+                cues = pace.cues(group.minibatches, len(group.batch.samples))
                 held, totals = self.call(held, group.batch, group.count, cues)
                 yield totals, group.count
 
