@@ -58,9 +58,13 @@ class Command:
 
 
 class _Unreadable(Action):
-    """Stands for a command whose options are wrong, so that later ones do not report its model as missing."""
+    """Stands for a command whose options are wrong."""
 
     names = ()
+
+
+class _UnreadableTraining(_Unreadable):
+    """Claims its models, so that later commands do not report them as missing."""
 
     def writes(self, path: Path) -> bool:
         model = self.block.get("modelPath")
@@ -130,7 +134,8 @@ def prepare(commands: Sequence[Command], run: Run, mistakes: Mistakes) -> dict[C
     """Read every command's options, check each, and review the keys that were left unread."""
     actions: dict[Command, Action] = {}
     for command in commands:
-        actions[command] = _Unreadable(command.block, run)
+        trains = ACTION_MODULES[command.action_name] == "train"
+        actions[command] = (_UnreadableTraining if trains else _Unreadable)(command.block, run)
         with mistakes.collecting():
             actions[command] = action_class(command.action_name)(command.block, run)
     validate(actions, run, mistakes)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, TypeVar, cast, dataclass_transform, get_args, get_origin
 
 from brainpy.config.block import Block, Contents
 from brainpy.config.schedule import Schedule
@@ -100,7 +100,7 @@ def options(title: str) -> Callable[[type[Record]], type[Record]]:
 
 
 def ignored_keys(title: str, names: Iterable[str], why: str) -> None:
-    """Accept keys of CNTK's that cannot change results. A name that ends in `*` is a prefix."""
+    """Accept keys of CNTK's that cannot change results, given as a list or with blanks between them."""
     IGNORED_KEYS.append((title, tuple(names.split() if isinstance(names, str) else names), why))
 
 
@@ -122,7 +122,7 @@ class Options:
 
     @classmethod
     def declared(cls) -> tuple[Option, ...]:
-        return _declared(cls)
+        return _declared(cast(type, cls))
 
     @classmethod
     def read_from(cls, block: Block) -> Self:
@@ -141,7 +141,7 @@ class Options:
 
 
 @cache
-def _declared(record: type[Options]) -> tuple[Option, ...]:
+def _declared(record: type) -> tuple[Option, ...]:
     hints = typing.get_type_hints(record)
     declared = []
     for member in dataclasses.fields(record):

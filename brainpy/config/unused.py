@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import cached_property
 
 from brainpy.config.block import NEAR_MISS, Block, TopLevel
@@ -61,7 +60,7 @@ class KeyReview:
         return {key.lower(): key for key in [*keys, *_ignored_names()]}
 
     def _is_option(self, key: str) -> bool:
-        return key.lower() in self._all_options or _is_ignored(key.lower())
+        return key.lower() in self._all_options
 
     def _judge(self, block: Block, item: Item, value: Value) -> None:
         key, typed = value.key, _typed(value)
@@ -81,7 +80,7 @@ class KeyReview:
             hint = "arguments are key=value, with no blanks; quote one that holds blanks or brackets"
             self.errors.append(BrainpyError(f"stray argument '{key}'", value.key_span, hint))
         elif self.complete and block is not self.top:
-            self._warn(f"'{key}' has no effect in {block}", value, suggest(key, block.contents.asked.values()))
+            self._warn(f"'{key}' has no effect in {block}", value, _where_it_belongs(key, block))
         elif self.complete and typed:
             self._warn(f"'{key}' has no effect", value, f"these commands do not read it, and there is no ${key}$")
 
@@ -125,7 +124,14 @@ def _ignored_names() -> list[str]:
 
 
 def _is_ignored(folded_key: str) -> bool:
-    return any(fnmatchcase(folded_key, name.lower()) for name in _ignored_names())
+    return any(folded_key == name.lower() for name in _ignored_names())
+
+
+def _where_it_belongs(key: str, block: Block) -> str | None:
+    homes = [record.title for record in RECORDS for each in record.declared() if each.key.lower() == key.lower()]
+    if homes:
+        return f"it is a setting of: {', '.join(dict.fromkeys(homes))}"
+    return suggest(key, block.contents.asked.values())
 
 
 def _opened_blocks(block: Block) -> Iterator[Block]:

@@ -13,7 +13,7 @@ BUILDER_AT_THE_TOP = (
 
 REFUSED = {
     "unknown command": ["command=Train:Tset"],
-    "no command": ["command=default"],
+    "no command": ["command=default", "Train=none"],
     "unknown action": ["Test=[action=Eval]"],
     "action left out": ["Test=[action=edit]"],
     "NDL": ["Train=[BrainScriptNetworkBuilder=default;NDLNetworkBuilder={}]"],
