@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from brainpy.actions.layers import find_layers, show_value, training_only
+from brainpy.actions.layers import find_layers, is_named, show_value, training_only
 from brainpy.actions.summary import printable
 from brainpy.errors import Span
 from brainpy.extras import require
@@ -47,7 +47,8 @@ class _Drawing:
         ids = {layer: f"n{number}" for number, layer in enumerate(layers)}
         for layer in layers:
             count = f", {layer.parameter_count:,} parameters" if layer.parameter_count else ""
-            lines = [layer.name, layer.operations, show_value(layer.output) + count]
+            lines = [layer.name] if layer.record or is_named(layer.output) else []
+            lines += [layer.operations, show_value(layer.output) + count]
             self._box(ids[layer], lines, self._kind(layer.nodes, stores=layer.record is not None))
             for source in layer.sources:
                 self.graph.edge(ids[source], ids[layer])
@@ -61,7 +62,9 @@ class _Drawing:
             self._box(identifier, [node.name, f"{node.op.name} {show_value(node)}"], kind)
             for number, source in enumerate(node.inputs):
                 if node.op.delay and number == 0:
-                    self.graph.edge(ids[source], identifier, f" t{-node.op.delay:+d}", style="dashed")
+                    self.graph.edge(
+                        ids[source], identifier, f" t{-node.op.delay:+d}", style="dashed", constraint="false"
+                    )
                 else:
                     self.graph.edge(ids[source], identifier)
 

@@ -34,12 +34,16 @@ class Layer:
 
     @property
     def name(self) -> str:
-        return self.output.name if _named(self.output) else self.record or self.output.name
+        if self.record and not is_named(self.output):
+            return self.record.replace(".arrayOfFunctions[", "[")
+        return self.output.name
 
     @property
     def operations(self) -> str:
         if self.loop:
             return f"{'backward' if self.loop.backward else 'forward'} recurrence"
+        if self.output.op.name == "GatherPacked":
+            return "selected steps"
         names = list(dict.fromkeys(node.op.name for node in self.nodes))
         if len(names) > MOST_OPERATIONS_NAMED:
             names = [names[0], "...", self.output.op.name]
@@ -80,7 +84,9 @@ def find_layers(roots: list[Node]) -> list[Layer]:
     place: dict[Layer, int] = {}
     by_record: dict[tuple[str, tuple[Layer, ...]], Layer] = {}
     claimed: set[Node] = set()
-    for unit, nodes in _units(roots):
+    units = list(_units(roots))
+    read_outside_loops = {source for unit, _ in units if isinstance(unit, Node) for source in unit.inputs}
+    for unit, nodes in units:
         inside = set(nodes)
         outside = [source for node in nodes for source in node.inputs if source not in inside]
         sources = list(dict.fromkeys(layer_of[source] for source in outside if source in layer_of))
@@ -89,7 +95,7 @@ def find_layers(roots: list[Node]) -> list[Layer]:
         record = min((node.name.rpartition(".")[0] for node in stored), key=len, default=None)
 
         latest = max(sources, key=place.__getitem__, default=None)
-        if latest and _continues(latest, unit, sources, record):
+        if latest and _continues(latest, unit, sources, record, for_loop=nodes[0] not in read_outside_loops):
             layer = latest
         elif record and (record, tuple(sources)) in by_record:
             layer = by_record[record, tuple(sources)]
@@ -126,12 +132,12 @@ def _units(roots: list[Node]) -> Iterator[tuple[Node | Loop, list[Node]]]:
             yield unit, [unit]
 
 
-def _continues(layer: Layer, unit: Node | Loop, sources: list[Layer], record: str | None) -> bool:
-    """Whether a node or loop belongs to the layer that it reads last."""
+def _continues(layer: Layer, unit: Node | Loop, sources: list[Layer], record: str | None, for_loop: bool) -> bool:
+    """Whether a node or loop belongs to the layer that it reads last. `for_loop`: only loops read it."""
     last = layer.nodes[-1]
     if any(source is not layer and source not in layer.sources for source in sources):
         return False
-    if last.op.is_input or last.op.name in STANDALONE or _named(last):
+    if last.op.name in STANDALONE or is_named(last):
         return False
     if isinstance(unit, Loop):
         return not layer.loop and _same_record(layer.record, record)
@@ -140,7 +146,8 @@ def _continues(layer: Layer, unit: Node | Loop, sources: list[Layer], record: st
     if record is not None:
         return _same_record(layer.record, record) and not (record == "" and unit.op.product(unit))
     alike = all((source.dims, source.axis) == (unit.dims, unit.axis) for source in unit.inputs)
-    return layer.record is None or (alike and not layer.loop and not unit.op.delay)
+    gate = for_loop and unit.op.name == "Slice"
+    return layer.record is None or ((alike or gate) and not layer.loop and not unit.op.delay)
 
 
 def _same_record(first: str | None, second: str | None) -> bool:
@@ -155,6 +162,6 @@ def _is_parameter(node: Node) -> bool:
     return node.op.learnable or (node.op.name == "LearnableParameter" and math.prod(node.dims) > 1)
 
 
-def _named(node: Node) -> bool:
-    """Whether it is a member of the network's own record."""
-    return node.name.isidentifier()
+def is_named(node: Node) -> bool:
+    """Whether the user chose its name: it is an input, or a member of the network's own record."""
+    return node.op.is_input or node.name.isidentifier()

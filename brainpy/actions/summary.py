@@ -20,7 +20,7 @@ def summary(network: Network) -> str:
             f"{layer.parameter_count:,}" if layer.parameter_count else "",
             ", ".join(role for node in layer.nodes for role in roles.get(node, ())),
         )
-        for layer in find_layers(network.nodes)
+        for layer in find_layers(network.groups["output"] + network.nodes)
     ]
     tensors = sum(node.op.learnable for node in network.nodes)
     total = (

@@ -1,0 +1,153 @@
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import brainpy
+from brainpy import BrainpyError, Indices
+
+RECURRENT = """
+x = Input {4}
+W = ParameterTensor {(3:4), init = "uniform", initValueScale = 10}
+R = ParameterTensor {(3:3), init = "uniform", initValueScale = 10}
+h = Tanh (W * x + R * FutureValue (3, h, defaultHiddenActivation = 0))
+first = BS.Sequences.First (h)
+plain = W * x
+y = Input {3}
+sq = SquareError (y, h)
+outputNodes = (h)
+"""
+SENTENCES = [[1, 3, 0], [2], [0, 0, 1, 2, 3]]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return brainpy.build(RECURRENT)
+
+
+def expected(model, sentence):
+    states = [np.zeros(3)]
+    for word in reversed(sentence):
+        states.insert(0, np.tanh(model.parameters["W"][word] + states[0] @ model.parameters["R"]))
+    return np.array(states[:-1])
+
+
+def close(actual, wanted):
+    np.testing.assert_allclose(actual, np.asarray(wanted, np.float32), atol=1e-5, strict=True)
+
+
+def test_results_are_arranged_like_the_inputs(model):
+    wanted = [expected(model, sentence) for sentence in SENTENCES]
+    one_hot = [np.eye(4)[sentence] for sentence in SENTENCES]
+    for data in (SENTENCES, one_hot, {"X": [each.tolist() for each in one_hot]}):
+        for actual, own in zip(model.eval(data), wanted, strict=True):
+            close(actual, own)
+    close(model.eval(SENTENCES[0]), wanted[0])
+    close(model.eval(np.array([SENTENCES[0]] * 2)), [wanted[0]] * 2)
+    close(model.eval(np.stack([one_hot[0]] * 2)), [wanted[0]] * 2)
+    close(model.eval(2), wanted[1][0])
+    close(model.eval(Indices([0, 1, 2, 3])), expected(model, [0, 1, 2, 3]))
+
+
+def test_other_nodes(model):
+    wanted = [expected(model, sentence) for sentence in SENTENCES]
+    results = model.eval({"x": SENTENCES, "y": [0 * each for each in wanted]}, ["first", "sq"])
+    close(results["first"], [each[0] for each in wanted])
+    close(results["sq"], [sum((each**2).sum() for each in wanted)])
+    close(model.eval(SENTENCES[0], "first"), wanted[0][0])
+    close(model.eval(np.eye(4), "plain"), model.parameters["W"])
+    close(model.eval(outputs="R"), model.parameters["R"])
+
+
+def test_images_have_their_axes_reversed():
+    model = brainpy.build("x = Input {(4:3:2)} ; y = ReduceSum (x, axis = 1) ; outputNodes = (y)")
+    images = np.arange(48, dtype=np.uint8).reshape(2, 2, 3, 4)
+    assert (model.inputs, model.outputs) == ({"x": (2, 3, 4)}, {"y": (2, 3, 1)})
+    close(model.eval(images), images.sum(-1, keepdims=True))
+    close(model.eval(images.reshape(2, 24) * 1.0), images.sum(-1, keepdims=True))
+
+
+def test_steps_selected_by_value():
+    model = brainpy.build("x = Input {1} ; y = BS.Sequences.Gather (Greater (x, Constant (0)), x) ; outputNodes = (y)")
+    assert model.eval([[[1], [-2], [3]]])[0].tolist() == [[1], [3]]
+    assert model.eval([[[-1], [2], [-3]]])[0].tolist() == [[2]]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([0, 1, 2, 3], "could be indices or dense"),
+        (np.eye(4), "could be one sequence or 4 samples"),
+        (np.zeros((2, 5)), r"shape \(4,\), but was given \(2, 5\)"),
+        ([1, 4], "from 0 to 3, but was given 4"),
+        ([1, -1], "was given -1"),
+        ([[1], []], "sequence 1 of the input 'x' is empty"),
+        ([], "no samples"),
+        (["to", "boston"], "look words up"),
+        ([[1, 2], 3], "neither an array nor"),
+        ([np.nan] * 4, "NaN"),
+        (Indices([0.5]), "whole numbers"),
+        ({"xx": [1]}, "did you mean 'x'"),
+        ({"y": [1]}, "no data was given for the input 'x'"),
+    ],
+)
+def test_bad_inputs(model, data, message):
+    with pytest.raises(BrainpyError, match=message):
+        model.eval(data)
+
+
+def test_inputs_that_do_not_fit_together(model):
+    with pytest.raises(BrainpyError, match="sequence 1 has 2 and 1 steps|sequence 1 has 1 and 2 steps"):
+        model.eval({"x": [[1], [2]], "y": [[1], [2, 0]]}, "sq")
+    with pytest.raises(BrainpyError, match="one sequence of two indices"):
+        model.eval({"x": [[1], [2]], "y": [1, 2]}, "sq")
+    with pytest.raises(BrainpyError, match="give a dict"):
+        model.eval([1], "sq")
+
+
+def test_compilations_grow_with_the_logarithm_of_the_length():
+    model, compilations = brainpy.build(RECURRENT), []
+
+    def listen(event, duration, **details):
+        compilations.append(event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        for length in range(1, 61):
+            close(model.eval(Indices([1] * length)), expected(model, [1] * length))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert 1 <= sum(compilations) <= np.log2(60) + 1
+
+
+def test_assigning_parameters_and_saving(tmp_path):
+    model = brainpy.build(
+        "x = Input {2} ; W = ParameterTensor {(1:2)} ; c = ConstantTensor (1, 1) ; z = W * x + c ; outputNodes = (z)"
+    )
+    model.eval([1.0, 1.0])
+    model.parameters["w"] = [[2], [3]]
+    close(model.eval([1.0, 10.0]), [33])
+    model.parameters["c"] = np.full_like(model.parameters["c"], 5)
+    close(model.eval([1.0, 10.0]), [37])
+    assert (sorted(model.parameters), list(model.parameters.learnable), model.parameter_count) == (["W", "c"], ["W"], 2)
+    assert "V" not in model.parameters
+    with pytest.raises(ValueError, match="read-only"):
+        model.parameters["W"][0] = 1
+    with pytest.raises(BrainpyError, match=r"shape \(2, 1\), but was given \(1, 2\)"):
+        model.parameters["W"] = [[2, 3]]
+    model.save(tmp_path / "m")
+    result = brainpy.load(tmp_path / "m", precision="double").eval([1e-12, 0.0])
+    assert result.dtype == np.float64 and result[0] == 5 + 2e-12
+
+
+def test_seed_varies_initial_values():
+    values = [brainpy.build(RECURRENT, seed=seed).parameters["W"][0, 0] for seed in (None, None, 1, 2)]
+    assert values[0] == values[1] and len(set(values)) == 3
+
+
+def test_importing_the_package_needs_no_jax():
+    code = "import sys, brainpy; brainpy.BrainpyError, brainpy.__version__; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert all(getattr(brainpy, name) for name in brainpy.__all__)
