@@ -1,5 +1,6 @@
 """Opening a model file of any format, which its first bytes tell."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from brainpy.formats.tensor_file import is_tensor_file, read_tensors
 from brainpy.graph.node import Network
 
 _V1_START = "BCN\0".encode("utf-16-le")
-_V2_STARTS = (b"\x08\x01\x12", b"\x12")
+_V2_START = re.compile(rb"(\x08[\x01-\x7f])?\x12")
 """A protobuf dictionary: its version, if any, then its first entry."""
 _V2_LARGE_START = b"ktnc"
 _LFS_START = b"version https://git-lfs"
@@ -38,7 +39,7 @@ def _decode_cntk(path: Path, span: Span | None, start: bytes) -> Network:
         from brainpy.formats.cntk_v1 import reader
 
         return reader.decode(_read(path, span))
-    if start.startswith(_V2_STARTS):
+    if _V2_START.match(start):
         from brainpy.formats.cntk_v2 import graph
 
         return graph.decode(_read(path, span))

@@ -36,7 +36,7 @@ NAMES = dict(enumerate(_NAMES.split()))
 _PLAIN = """
     Negate Sigmoid Tanh RectifiedLinear Exp Log Sqrt Floor Abs Reciprocal Softmax Hardmax Where SumElements Plus Minus
     ElementTimes Equal NotEqual Less LessEqual Greater GreaterEqual PackedIndex If ReconcileDynamicAxis LogSoftmax
-    LogPlus CosDistance Sin Cosine Pass LabelsToGraph StopGradient ExponentialLinearUnit Pow Gather StableSigmoid Sinh
+    LogPlus Sin Cosine Pass LabelsToGraph StopGradient ExponentialLinearUnit Pow Gather StableSigmoid Sinh
     Cosh Asin Acos Atanh Asinh Tan Atan CosDistanceWithNegativeSamples SquareError
 """
 _NEUTRAL_PADDING = {"Sum": 0.0, "Prod": 1.0, "Max": -math.inf, "LogSum": -math.inf, "Min": math.inf}
@@ -116,6 +116,11 @@ def _swapped(call: Call) -> Node:
 @_rule("ScatterPacked")
 def _reversed(call: Call) -> Node:
     return apply(call.name, *call.inputs[::-1])
+
+
+@_rule("CosDistance")
+def _scalar(call: Call) -> Node:
+    return reshaped(apply(call.name, *call.inputs))
 
 
 @_rule("Clip")

@@ -1,0 +1,95 @@
+"""Running a network with the compiler and with ONNX Runtime on the same random sequences."""
+
+import math
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from brainpy.compiler import Packer, Program, jit
+from brainpy.formats import export_model
+from brainpy.graph.node import reachable
+from brainpy.minibatch import Minibatch, Stream
+from brainpy.ops.initial import initialize
+from brainpy.script import BuildSettings, Seeds, build_from_text
+
+LENGTHS = (4, 2, 5)
+ONE_STEP = (1, 1, 1)
+
+
+def build(text, dtype=np.float32):
+    network = build_from_text(text, BuildSettings(dtype=np.dtype(dtype)), Seeds())
+    initialize(network)
+    return network
+
+
+def random_data(nodes, lengths=LENGTHS, **own_lengths):
+    """A list of `[steps, *array_shape]` sequences for each input under the nodes."""
+    random = np.random.default_rng(0)
+    return {
+        node.name: [
+            random.normal(size=(steps, *node.array_shape)).astype(np.float32)
+            for steps in own_lengths.get(node.name, lengths)
+        ]
+        for node in reachable(nodes)
+        if node.op.is_input
+    }
+
+
+def evaluate(network, nodes, data):
+    """For each node, its samples end to end, and its sequences' lengths if it has a dynamic axis."""
+    program = Program(network, nodes)
+    streams = {
+        name: Stream(np.array([len(steps) for steps in sequences]), np.concatenate(sequences).reshape(-1, math.prod(sequences[0].shape[1:])))
+        for name, sequences in data.items()
+    }
+    parameters = program.parameters()
+    packed = Packer(program).pack(Minibatch(streams), lambda: parameters)
+    outputs = jit(lambda parameters, batch: program.run(parameters, batch).outputs)(parameters, packed.batch)
+    return [packed.unpack(at, np.asarray(output)) for at, output in enumerate(outputs)]
+
+
+def open_onnx(network, nodes, path):
+    export_model(network, path, nodes)
+    onnx.checker.check_model(path, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def run_onnx(session, network, data):
+    """Pads with NaN, and by one step more than needed: neither may show in the results."""
+    feed = {}
+    declared = {each.name: each.shape for each in session.get_inputs()}
+    for name, sequences in data.items():
+        node, lengths = network.node(name), np.array([len(steps) for steps in sequences])
+        if name in declared and len(declared[name]) == len(node.dims) + 1:
+            feed[name] = np.concatenate(sequences)
+            continue
+        padded = np.full((len(sequences), lengths.max() + 1, *node.array_shape), np.nan, np.float32)
+        for row, steps in zip(padded, sequences):
+            row[: len(steps)] = steps
+        feed[name] = padded
+        if name in declared:
+            feed[declared[name][1].replace("_steps", "_lengths")] = lengths
+        else:
+            feed.setdefault("sequence_lengths" if node.axis == "*" else f"{node.axis}_lengths", lengths)
+    results = session.run(None, {name: feed[name] for name in declared})
+    return dict(zip((each.name for each in session.get_outputs()), results))
+
+
+def onnx_difference(network, nodes, data, path):
+    """The largest difference between the exported model and the compiler, relative where values exceed 1."""
+    results = run_onnx(open_onnx(network, nodes, path), network, data)
+    worst = 0.0
+    for node, (expected, lengths) in zip(nodes, evaluate(network, nodes, data)):
+        found = results[node.name]
+        if found.ndim == len(node.dims) + 2:
+            np.testing.assert_array_equal(results.get(f"{node.name}_lengths", lengths), lengths)
+            real = np.arange(found.shape[1]) < np.asarray(lengths)[:, None]
+            assert not found[~real].any(), f"the padding of {node.name} is not zero"
+            found = found[real]
+        assert found.shape == expected.shape, node.name
+        assert np.isfinite(found).all(), node.name
+        worst = max(worst, float((np.abs(found - expected) / np.maximum(np.abs(expected), 1)).max()))
+    return worst
