@@ -24,7 +24,7 @@ def expanded(roots: Iterable[Node]) -> dict[Node, Node]:
         node.op, node.inputs, node.value = root.op, root.inputs, root.value
         for number, part in enumerate(parts):
             part.inputs = [node if source is root else source for source in part.inputs]
-            part.name = part.name or _unique(f"{node.name}.{part.op.name}{number}", names)
+            part.name = part.name or unique_name(f"{node.name}.{part.op.name}{number}", names)
             part.span = node.span
         known.update(parts)
         settle([*parts, node])
@@ -32,7 +32,7 @@ def expanded(roots: Iterable[Node]) -> dict[Node, Node]:
     return copies
 
 
-def _unique(name: str, taken: set[str]) -> str:
+def unique_name(name: str, taken: set[str]) -> str:
     while name.lower() in taken:
         name += "_"
     taken.add(name.lower())

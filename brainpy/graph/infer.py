@@ -90,9 +90,20 @@ def _propagate_axes(order: Sequence[Node]) -> None:
 
 
 def _propagate_shapes(order: Sequence[Node]) -> None:
+    """First what follows for sure, then guesses, and only then another time round the loops.
+
+    Going round a small loop at once would use up its changes on shapes that are still provisional.
+    """
     work = _Worklist(order)
     guesses: list[tuple[bool, int, Shape]] = []
-    while work or guesses:
+    revised_delays: dict[Node, Shape] = {}
+
+    def assign(node: Node, shape: Shape | None) -> None:
+        if shape is not None and shape != node.shape:
+            node.shape = shape
+            work.changed(node)
+
+    while work or guesses or revised_delays:
         if work:
             place, node = work.pop()
             before = [source.shape for source in node.inputs]
@@ -103,13 +114,17 @@ def _propagate_shapes(order: Sequence[Node]) -> None:
             if shape is None and node.shape is None and (guess := node.op.guess(node)) is not None:
                 # A size of 1 may be about to broadcast, so such guesses come last.
                 heapq.heappush(guesses, (1 in guess or not guess, place, guess))
-        else:
+            elif node.op.delay and shape is not None and node.shape is not None:
+                revised_delays[node] = shape
+            else:
+                assign(node, shape)
+        elif guesses:
             _, place, guess = heapq.heappop(guesses)
-            node = order[place]
-            shape = guess if node.shape is None else None
-        if shape is not None and shape != node.shape:
-            node.shape = shape
-            work.changed(node)
+            if order[place].shape is None:
+                assign(order[place], guess)
+        else:
+            while revised_delays:
+                assign(*revised_delays.popitem())
 
 
 def _attempt(node: Node) -> Shape | None:

@@ -98,7 +98,7 @@ class ForwardBackward(Aligning):
             losses = jax.vmap(_ctc_by_deadlines, (0, 0, 0, 0, 0, None))(
                 logits, is_frame, targets, counts, deadlines, blank
             )
-        return jnp.where(layout.lengths > 0, losses, 0).sum().astype(scores.dtype).reshape(1)
+        return scope.over_workers(jnp.where(layout.lengths > 0, losses, 0).sum()).astype(scores.dtype).reshape(1)
 
 
 def _ctc_by_deadlines(
@@ -143,8 +143,9 @@ class EditDistanceError(Aligning):
         layout = inputs[0].layout
         assert layout is not None
         (first, first_count), (second, second_count) = (self._tokens(value, layout) for value in inputs)
-        edits = jax.vmap(self._edits)(first, first_count, second, second_count).sum().astype(scope.dtype)
-        frames, tokens = scope.over_workers((layout.count.astype(scope.dtype), first_count.sum().astype(scope.dtype)))
+        edits = jax.vmap(self._edits)(first, first_count, second, second_count)
+        sums = [counts.sum().astype(scope.dtype) for counts in (edits, layout.lengths, first_count)]
+        edits, frames, tokens = scope.over_workers(sums)
         return (edits * frames / jnp.maximum(tokens, 1)).reshape(1)
 
     def _tokens(self, value: Value, layout: Layout) -> tuple[jax.Array, jax.Array]:

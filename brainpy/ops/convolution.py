@@ -11,7 +11,7 @@ from brainpy.errors import BrainpyError
 from brainpy.graph.node import Node, Shape, is_known, show_shape
 from brainpy.ops.registry import op
 from brainpy.ops.rules import complete, require_at_least
-from brainpy.ops.windows import Window, Windowed
+from brainpy.ops.windows import TURNED, Window, Windowed
 
 
 @op("Convolution")
@@ -36,7 +36,7 @@ class Convolution(Windowed):
 
     def windows(self, node: Node) -> list[Window]:
         """The last one lies over one group's channels."""
-        return self._windows(node.inputs[1].dims)
+        return self._windows(self.upright(node.inputs[1].dims))
 
     def supply_sizes(self, *inputs: Node) -> None:
         kernel, x = inputs
@@ -68,7 +68,8 @@ class Convolution(Windowed):
 
     def lower(self, node: Node, *inputs: Any) -> Any:
         kernel, x = inputs
-        convolve = partial(_convolve, kernel, windows=self.windows(node)[::-1], groups=self.groups)
+        layout = _convolve_turned if self.image_layout == TURNED else _convolve
+        convolve = partial(layout, kernel, windows=self.windows(node)[::-1], groups=self.groups)
         if self.transpose:
             return jax.linear_transpose(convolve, jax.ShapeDtypeStruct(node.array_shape, x.dtype))(x)[0]
         return convolve(x)
@@ -102,7 +103,6 @@ class Convolution(Windowed):
 
     def _check(self, x: Shape) -> None:
         self.check_attributes(x)
-        self.require_channels_last()
         require_at_least(1, dilation=self.dim_dilation, groups=self.groups)
         if min(self.map_count, default=0) < 1:
             raise BrainpyError("mapDims, the number of kernels, is required and must be at least 1")
@@ -138,17 +138,26 @@ def _scaled(shape: Shape, factor: int) -> Shape:
 
 def _convolve(kernel: jax.Array, x: jax.Array, windows: list[Window], groups: int) -> jax.Array:
     """`windows` are in the arrays' order. If the first covers its axis, that axis holds the channels."""
-    if windows[0].covers_axis and len(windows) > 1:
-        channels, spatial = windows[0].size, windows[1:]
-    else:
-        channels, spatial = 1, windows
-    image = x.reshape(1, channels * groups, *(window.size for window in spatial))
-    result = jax.lax.conv_general_dilated(
-        image,
-        kernel.reshape(-1, channels, *(window.kernel for window in spatial)),
+    if not (windows[0].covers_axis and len(windows) > 1):
+        x, windows = x[None], [Window(size=1, kernel=1, stride=1, dilation=1, lower=0, count=1), *windows]
+        maps = _convolve(kernel, x, windows, groups)
+        return maps.reshape(-1, *maps.shape[2:])
+    return jnp.moveaxis(_convolve_turned(kernel, jnp.moveaxis(x, 0, -1), windows, groups), -1, 0)
+
+
+def _convolve_turned(kernel: jax.Array, x: jax.Array, windows: list[Window], groups: int) -> jax.Array:
+    """For an array with its channels last. The first window is still theirs."""
+    spatial = windows[1:]
+    image_axes = (0, x.ndim, *range(1, x.ndim))
+    kernel = kernel.reshape(-1, *(window.kernel for window in windows))
+    return jax.lax.conv_general_dilated(
+        x[None],
+        kernel.transpose(*range(2, kernel.ndim), 1, 0),
         window_strides=[window.stride for window in spatial],
         padding=[(window.lower, window.upper) for window in spatial],
         rhs_dilation=[window.dilation for window in spatial],
+        dimension_numbers=jax.lax.ConvDimensionNumbers(
+            image_axes, (x.ndim, x.ndim - 1, *range(len(spatial))), image_axes
+        ),
         feature_group_count=groups,
-    )
-    return jnp.reshape(result, (-1, *(window.count for window in windows[1:])))
+    )[0]

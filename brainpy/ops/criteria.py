@@ -188,6 +188,6 @@ class WeightedTotal(Op):
         total = Value(product, layout).total()
         count = layout.count.astype(total.dtype) if layout else 1
         weight = Value(fixed, weights.layout).total() * (1 if weights.layout else count)
-        count, weight = scope.over_workers((count, weight))
+        total, count, weight = scope.over_workers((total, count, weight)) if layout else (total, count, weight)
         scaled = total * count / jnp.where(weight == 0, 1, weight)
         return (total + jax.lax.stop_gradient(scaled - total)).reshape(1)

@@ -86,7 +86,7 @@ class EpochAccumulator(Op):
 
     def expand(self, node: Node) -> Node:
         raise BrainpyError(
-            f"'{node.name}' (EpochAccumulator) has a value only after all the data, so only evaluation nodes can use it",
+            f"'{node.name}' (EpochAccumulator) has a value only after all the data, so it suits only metrics",
             node.span,
         )
 

@@ -17,12 +17,11 @@ from brainpy.ops.rules import (
     complete,
     complete_each_other,
     require_at_least,
-    require_choice,
     require_same_size,
     require_scalar,
 )
 from brainpy.ops.values import Layout, Scope, Training, Value
-from brainpy.ops.windows import CHANNELS_LAST
+from brainpy.ops.windows import TURNED, require_channels_last
 
 SMALLEST_VARIANCE = 1e-10
 
@@ -103,9 +102,8 @@ class BatchNormalization(Op):
 
     def infer(self, node: Node) -> Shape | None:
         require_at_least(0, blendTimeConstant=self.blend_time_constant, epsilon=self.epsilon)
-        require_choice(self.image_layout, CHANNELS_LAST, "imageLayout")
-        if self.spatial and not CHANNELS_LAST[self.image_layout]:
-            raise BrainpyError("spatial batch normalisation needs imageLayout = 'CHW'")
+        if self.spatial:
+            require_channels_last(self.image_layout)
         for state in node.inputs[3:]:
             if not isinstance(state.op, LearnableParameter):
                 raise BrainpyError(f"running statistics are kept in parameters, which '{state.name}' is not")
@@ -134,7 +132,10 @@ class BatchNormalization(Op):
 
     def statistics_shape(self, node: Node) -> Shape:
         """The shape in which a value for each feature broadcasts against a sample."""
-        return (1,) * (len(node.dims) - 1) + node.dims[-1:] if self.spatial else node.dims
+        if not self.spatial:
+            return node.dims
+        ones = (1,) * (len(node.dims) - 1)
+        return node.dims[:1] + ones if self.image_layout == TURNED else ones + node.dims[-1:]
 
     def lower(self, node: Node, *inputs: Any) -> Any:
         scale, bias, mean, variance = (array.reshape(self.statistics_shape(node)[::-1]) for array in inputs[1:5])

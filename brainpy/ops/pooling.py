@@ -5,6 +5,7 @@ Taking the fastest axis first makes the first maximum of the whole window the on
 """
 
 import math
+from functools import partial, reduce
 from typing import Any, ClassVar
 
 import jax
@@ -17,18 +18,20 @@ from brainpy.graph.op import Op
 from brainpy.ops.build import apply
 from brainpy.ops.registry import op
 from brainpy.ops.rules import require_at_least, require_choice
-from brainpy.ops.windows import CHANNELS_LAST, Window, Windowed
+from brainpy.ops.windows import CHANNELS_LAST, TURNED, Window, Windowed
+
+Moving = tuple[tuple[int, Window], ...]
+"""The windows that change their axis, each with that axis of the array."""
 
 
 class Pooled(Windowed):
     """Windows over the last input, whose axes beyond the window are kept."""
 
     def windows(self, node: Node) -> list[Window]:
-        return self.windows_over(node.inputs[-1].dims)
+        return self.windows_over(self.upright(node.inputs[-1].dims))
 
     def windows_over(self, image: Shape, round_up: bool = False) -> list[Window]:
         self.check_attributes(image)
-        self.require_channels_last()
         windows = [self.slide(image, axis, beyond=1, round_up=round_up) for axis in range(len(image))]
         for axis, window in enumerate(windows, 1):
             if max(window.lower, window.upper) >= window.kernel:
@@ -44,6 +47,10 @@ class Pooling(Pooled):
     ceil_out: bool = False
     pool_include_pad: bool = False
 
+    @property
+    def is_maximum(self) -> bool:
+        return self.pool.lower() == "max"
+
     def windows_over(self, image: Shape, round_up: bool = False) -> list[Window]:
         return super().windows_over(image, self.ceil_out)
 
@@ -53,11 +60,11 @@ class Pooling(Pooled):
 
     def lower(self, node: Node, *inputs: Any) -> Any:
         (x,) = inputs
-        for axis, window in _moving(self.windows(node)):
-            if self.pool.lower() == "max":
-                (x,) = _at_first_maximum(window, axis, x)
-            else:
-                x = _average(window, axis, x, self.pool_include_pad)
+        windows = _moving(self.windows(node)[: -1 if self.image_layout == TURNED else None])
+        if self.is_maximum:
+            return _maxima(windows, x)
+        for axis, window in windows:
+            x = _average(window, axis, x, self.pool_include_pad)
         return x
 
 
@@ -76,9 +83,7 @@ class MaxUnpooling(Pooled):
 
     def lower(self, node: Node, *inputs: Any) -> Any:
         values, image = inputs
-        tops, places = jax.lax.stop_gradient(image), jnp.arange(image.size).reshape(image.shape)
-        for axis, window in _moving(self.windows(node)):
-            tops, places = _at_first_maximum(window, axis, tops, places)
+        places = _first_maxima(_moving(self.windows(node)), image)
         source = jnp.full(image.size, -1).at[places.reshape(-1)].max(jnp.arange(values.size))
         return jnp.where(source >= 0, values.reshape(-1)[source], 0).reshape(image.shape)
 
@@ -121,27 +126,50 @@ class AveragePooling(MaxPooling):
     pool: ClassVar[str] = "average"
 
 
-def _moving(windows: list[Window]) -> list[tuple[int, Window]]:
-    """The windows that change their axis, each with that axis of the array."""
-    return [(len(windows) - axis, window) for axis, window in enumerate(windows, 1) if not window.keeps_axis]
+def _moving(windows: list[Window]) -> Moving:
+    return tuple((len(windows) - axis, window) for axis, window in enumerate(windows, 1) if not window.keeps_axis)
+
+
+def _padded(x: jax.Array, axis: int, before: int, after: int, fill: float) -> jax.Array:
+    """Negative padding cuts."""
+    padding = [(before, after, 0) if other == axis else (0, 0, 0) for other in range(x.ndim)]
+    return jax.lax.pad(x, jnp.asarray(fill, x.dtype), padding)
 
 
 def _cells(window: Window, axis: int, x: jax.Array, fill: float) -> list[jax.Array]:
     """For each place in a window, what all the windows hold there."""
-    padding = [(window.lower, window.upper, 0) if other == axis else (0, 0, 0) for other in range(x.ndim)]
-    padded = jax.lax.pad(x, jnp.asarray(fill, x.dtype), padding)
+    padded = _padded(x, axis, window.lower, window.upper, fill)
     reach = (window.count - 1) * window.stride + 1
     return [jax.lax.slice_in_dim(padded, at, at + reach, window.stride, axis) for at in range(window.kernel)]
 
 
-def _at_first_maximum(window: Window, axis: int, x: jax.Array, *others: jax.Array) -> list[jax.Array]:
-    """The maximum of each window of `x`, and what the other arrays hold at that place."""
-    if window.covers_axis:
-        return [jnp.take_along_axis(array, x.argmax(axis, keepdims=True), axis) for array in (x, *others)]
-    best, *later = zip(_cells(window, axis, x, -math.inf), *(_cells(window, axis, other, 0) for other in others))
-    for cell in later:
-        best = tuple(jnp.where(cell[0] > best[0], new, old) for new, old in zip(cell, best))
-    return list(best)
+def _first_maxima(windows: Moving, x: jax.Array) -> jax.Array:
+    """Where each window has its first maximum, as an index into the flattened image."""
+    x, places = jax.lax.stop_gradient(x), jnp.arange(x.size, dtype=jnp.int32).reshape(x.shape)
+    for axis, window in windows:
+        if window.covers_axis:
+            x, places = (jnp.take_along_axis(array, x.argmax(axis, keepdims=True), axis) for array in (x, places))
+            continue
+        (x, places), *later = zip(_cells(window, axis, x, -math.inf), _cells(window, axis, places, 0))
+        for value, place in later:
+            x, places = jnp.maximum(x, value), jnp.where(value > x, place, places)
+    return places
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _maxima(windows: Moving, x: jax.Array) -> jax.Array:
+    for axis, window in windows:
+        whole = window.covers_axis
+        x = x.max(axis, keepdims=True) if whole else reduce(jnp.maximum, _cells(window, axis, x, -math.inf))
+    return x
+
+
+@_maxima.defjvp
+def _maxima_jvp(windows: Moving, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    places = _first_maxima(windows, *primals)
+    return _maxima(windows, *primals), tangents[0].reshape(-1).at[places].get(
+        mode="promise_in_bounds", wrap_negative_indices=False
+    )
 
 
 def _average(window: Window, axis: int, x: jax.Array, include_padding: bool) -> jax.Array:

@@ -164,7 +164,11 @@ class ReduceMinibatch(Op):
         assert x.layout is not None
         rows = x.layout.masked(x.array, NEUTRAL[self.reduction_op])
         if self.reduction_op == "Mean":
-            return rows.sum(0) / jnp.maximum(x.layout.count, 1).astype(rows.dtype)
+            return scope.over_workers(rows.sum(0)) / jnp.maximum(scope.over_workers(x.layout.count), 1).astype(
+                rows.dtype
+            )
+        if scope.training and scope.training.workers:
+            rows = jax.lax.all_gather(REDUCTIONS[self.reduction_op](rows, (0,))[0], scope.training.workers)
         return REDUCTIONS[self.reduction_op](rows, (0,))[0]
 
 

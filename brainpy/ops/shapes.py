@@ -16,7 +16,7 @@ from brainpy.ops.rules import broadcast, listed, require_at_least, require_axis,
 
 @op("Slice")
 class Slice(Op):
-    """From `beginIndex` up to but not including `endIndex`, on one axis or several. Negative ones count from the end."""
+    """From `beginIndex` up to but not including `endIndex`, on each `axis`. Negative ones count from the end."""
 
     begin_index: tuple[int, ...]
     end_index: tuple[int, ...]
@@ -85,8 +85,10 @@ class Reshape(Op):
         result = old[:begin] + new + old[end:]
         return with_rank(result, len(result))
 
-    def guess(self, node: Node) -> Shape | None:
-        return self.shape if is_known(self.shape) and self.begin_axis <= 1 and not self.end_axis else None
+    def infer(self, node: Node) -> Shape | None:
+        """A shape that is stated in full holds whatever the input's, which lets inference into a loop."""
+        stated = is_known(self.shape) and self.begin_axis <= 1 and not self.end_axis
+        return self.shape if stated and not is_known(node.inputs[0].shape) else super().infer(node)
 
     def lower(self, node: Node, *inputs: Any) -> Any:
         return inputs[0].reshape(node.array_shape)

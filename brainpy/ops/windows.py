@@ -12,6 +12,8 @@ Item = TypeVar("Item")
 
 CHANNELS_LAST = {"CHW": True, "cudnn": True, "HWC": False, "legacy": False}
 """By `imageLayout`, whether an image is [width x height x channels] rather than [channels x width x height]."""
+TURNED = "turned"
+"""The layout that only `channels.turn_images` sets: the image's last axis has been moved to the front."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,15 @@ class Windowed(Op):
             return items[axis]
         return items[-1] if items and axis < len(self.kernel_shape) else beyond
 
+    def infer(self, node: Node) -> Shape | None:
+        require_channels_last(self.image_layout)
+        return super().infer(node)
+
+    def upright(self, shape: Shape) -> Shape:
+        """An image's shape in the order that the attributes have."""
+        return (*shape[1:], shape[0]) if self.image_layout == TURNED else shape
+
     def check_attributes(self, image: Shape) -> None:
-        require_choice(self.image_layout, CHANNELS_LAST, "imageLayout")
         require_at_least(0, kernelDims=self.kernel_shape, lowerPad=self.dim_pad_lower, upperPad=self.dim_pad_upper)
         require_at_least(1, stride=self.stride_shape)
         if len(self.kernel_shape) > len(image) or not image:
@@ -102,9 +111,11 @@ class Windowed(Op):
             )
         return Window(size, kernel, stride, dilation, lower, (room + (stride - 1) * round_up) // stride + 1)
 
-    def require_channels_last(self) -> None:
-        if not CHANNELS_LAST[self.image_layout]:
-            raise BrainpyError(
-                f"the legacy image layout '{self.image_layout}' is not supported",
-                hint="use imageLayout = 'CHW', with images shaped [width x height x channels]",
-            )
+
+def require_channels_last(image_layout: str) -> None:
+    require_choice(image_layout, CHANNELS_LAST, "imageLayout")
+    if not CHANNELS_LAST[image_layout]:
+        raise BrainpyError(
+            f"the legacy image layout '{image_layout}' is not supported",
+            hint="use imageLayout = 'CHW', with images shaped [width x height x channels]",
+        )
