@@ -19,6 +19,7 @@ from brainpy.compiler.recurrence import Cell, run_loop
 from brainpy.compiler.rewrite import rewrite
 from brainpy.graph.loops import Loop, schedule
 from brainpy.graph.node import Network, Node, reachable
+from brainpy.ops.channels import turn_images
 from brainpy.ops.leaves import SparseInputValue
 from brainpy.ops.sequences import Ratio
 from brainpy.ops.values import Scope, Training, Value
@@ -59,6 +60,8 @@ class Program:
         rewritten = rewrite(outputs, stateful)
         self._roots = rewritten.outputs
         streamline(self._roots)
+        if self.platform == "cpu":
+            turn_images(self._roots)
         self._nodes = reachable(self._roots)
         self._delays = [node for node in self._nodes if node.op.delay] if stateful else []
         self._order = self._with_cells(schedule(self._roots))
