@@ -6,6 +6,11 @@ layout is carried from one convolution to the next through everything between th
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 
 from brainpy.graph.node import Node, Shape, reachable
 from brainpy.graph.op import Op
@@ -16,11 +21,68 @@ from brainpy.ops.normalization import BatchNormalization
 from brainpy.ops.pooling import Pooling
 from brainpy.ops.rules import with_rank
 from brainpy.ops.shapes import RowStack, TransposeDimensions
-from brainpy.ops.windows import TURNED
+from brainpy.ops.values import Scope, Value
+from brainpy.ops.windows import TURNED, Window
+
+
+CHUNK = 16
+"""Samples in each part of a kernel's gradient."""
+
+
+class PlainConvolution(Convolution):
+    """The usual convolution of turned images, with the kernel's gradient summed over chunks of the minibatch.
+
+    That gradient is a convolution with samples in the place of channels. Chunks are transposed for it within the
+    processor's cache, and XLA has a faster routine for so few channels; together that halves the time.
+    """
+
+    works_per_step = True
+
+    @staticmethod
+    def suits(node: Node, operation: Convolution) -> bool:
+        kernel, x = node.inputs
+        is_plain = len(node.dims) == 3 and not operation.transpose and operation.groups == 1
+        slides = any(window.kernel * window.stride > 1 for window in operation.windows(node)[:-1])
+        return is_plain and slides and kernel.axis is None and x.axis is not None
+
+    def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> Any:
+        plain = jax.vmap(partial(self.lower, node), (None, 0))
+        windows = self.windows(node)[1::-1]
+
+        def backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+            kernel, x = saved
+            (to_input,) = jax.linear_transpose(partial(plain, kernel), x)(gradient)
+            return _kernel_gradient(x, gradient, windows).reshape(kernel.shape), to_input
+
+        convolve = jax.custom_vjp(plain)
+        convolve.defvjp(lambda kernel, x: (plain(kernel, x), (kernel, x)), backward)
+        return convolve(*(value.array for value in inputs))
+
+
+def _kernel_gradient(x: jax.Array, gradient: jax.Array, windows: list[Window]) -> jax.Array:
+    def share(first: Any, count: int) -> jax.Array:
+        images, gradients = (jax.lax.dynamic_slice_in_dim(rows, first, count) for rows in (x, gradient))
+        # Inside a loop, XLA is fast only if it is given exactly these layouts.
+        return jax.lax.conv_general_dilated(
+            images.transpose(3, 1, 2, 0),
+            gradients.transpose(1, 2, 0, 3),
+            window_strides=[window.dilation for window in windows],
+            padding=[(window.lower, window.upper) for window in windows],
+            rhs_dilation=[window.stride for window in windows],
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+
+    chunks, odd = divmod(len(x), CHUNK)
+    total = jnp.zeros_like(gradient, shape=(x.shape[3], *(window.kernel for window in windows), gradient.shape[3]))
+    if odd:
+        total = share(chunks * CHUNK, odd)
+    if chunks:
+        total = jax.lax.fori_loop(0, chunks, lambda chunk, total: total + share(chunk * CHUNK, CHUNK), total)
+    return total.transpose(3, 0, 1, 2)
 
 
 def turn_images(roots: Iterable[Node]) -> None:
-    """Rewrite an inferred and expanded graph in place. Each node keeps its value, perhaps by turning its twin's back."""
+    """Rewrite an inferred and expanded graph in place. Every node keeps its value and its shape."""
     twins: dict[Node, Node] = {}
     for node in reachable(roots):
         rank = len(node.dims)
@@ -40,7 +102,8 @@ def _turned_operation(node: Node, is_fed: bool) -> tuple[Op, Iterable[int]] | No
     """The operation for turned images and the inputs that it takes turned, if it gains by that."""
     operation, every_input = node.op, range(len(node.inputs))
     if isinstance(operation, Convolution) and len(node.dims) > 1 and operation.windows(node)[-1].covers_axis:
-        return replace(operation, image_layout=TURNED), [1]
+        turned = replace(operation, image_layout=TURNED)
+        return (PlainConvolution(**vars(turned)) if PlainConvolution.suits(node, operation) else turned), [1]
     if not is_fed:
         return None
     if isinstance(operation, Elementwise | Dropout):
