@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from brainpy.errors import BrainpyError, Span, suggest
 from brainpy.graph.node import Node
 from brainpy.script.machine import Machine
-from brainpy.script.syntax import Place
+from brainpy.script.syntax import Place, span_of
 from brainpy.script.values import Array, Function, NetworkValue, Record, Work, describe
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def expect(value: Any, kind: type[T], what: str, place: Place | None = None) -> 
     if kind is int and type(value) is float and value.is_integer() and abs(value) <= LARGEST_WHOLE_NUMBER:
         return int(value)  # type: ignore[return-value]
     message = f"{what} must be {KINDS[kind]}, not {describe(value)}"
-    raise BrainpyError(message, place and place.span, mismatch_hint(value, kind))
+    raise BrainpyError(message, span_of(place), mismatch_hint(value, kind))
 
 
 def mismatch_hint(value: Any, kind: type) -> str | None:
@@ -57,12 +57,13 @@ def placed(work: Work, site: Place | None) -> Work:
     try:
         return (yield from work)
     except BrainpyError as error:
-        raise error.at(site and site.span) from None
+        raise error.at(span_of(site)) from None
 
 
 def flatten(machine: Machine, value: Any, kind: type, what: str) -> Work:
     """The elements of nested arrays, in order. Any other value counts as one element."""
-    flat, waiting = [], [value]
+    flat: list[Any] = []
+    waiting = [value]
     while waiting:
         item = yield waiting.pop()
         if isinstance(item, Array):
@@ -86,7 +87,7 @@ class Request:
 
     @property
     def span(self) -> Span | None:
-        return self.site and self.site.span
+        return span_of(self.site)
 
     def get(self, key: str, kind: type | None = None) -> Work:
         thunk = self.record.find(key)

@@ -10,6 +10,7 @@ from brainpy.graph.infer import infer
 from brainpy.graph.node import GROUPS, Network, Node
 from brainpy.script.arguments import Request, placed
 from brainpy.script.nodes import NodeFactory
+from brainpy.script.syntax import span_of
 from brainpy.script.values import Array, NetworkValue, Work
 
 GROUP_MEMBERS = {f"{group}Nodes": group for group in sorted(GROUPS)}
@@ -32,7 +33,7 @@ def network_from_record(factory: NodeFactory, request: Request) -> Work:
         if isinstance(value, Node | Array) and name.lower().endswith(("node", "nodes")):
             meant, place = nearest(name, GROUP_MEMBERS, cutoff=0.74), members[name].place
             if meant and meant not in members:
-                log.warn(f"'{name}' puts no node into a group", place and place.span, f"did you mean '{meant}'?")
+                log.warn(f"'{name}' puts no node into a group", span_of(place), f"did you mean '{meant}'?")
     if not roots:
         raise BrainpyError("the network has no nodes", hint="give a node a name at the top level: y = model (x)")
     return (yield from assemble(factory, roots, request.span))

@@ -14,7 +14,7 @@ from brainpy.script import library, limits, operators, syntax
 from brainpy.script.arguments import Request, expect, placed
 from brainpy.script.constructors import CONSTRUCTORS
 from brainpy.script.nodes import NodeFactory
-from brainpy.script.syntax import Expression, Place
+from brainpy.script.syntax import Expression, Place, span_of
 from brainpy.script.values import Array, Function, NetworkValue, Record, Thunk, Work, describe, extend_path
 
 
@@ -193,7 +193,7 @@ def _open_namespace(scopes: dict[str, Record], namespace: str) -> None:
 
 
 def _error(message: str, site: Place | None, hint: str | None = None) -> BrainpyError:
-    return BrainpyError(message, site and site.span, hint)
+    return BrainpyError(message, span_of(site), hint)
 
 
 def _name_hint(name: str, visible: list[str]) -> str | None:
@@ -208,6 +208,7 @@ def _name_hint(name: str, visible: list[str]) -> str | None:
 
 def _check_call(function: Any, call: syntax.Call, scope: Record, site: Place | None) -> None:
     in_library = call.place.source.is_library
+    hint: str | None
     if not isinstance(function, Function):
         hint = "a line that starts with a bracket continues the one before it, unless that ends with ';'"
         if in_library:

@@ -1,6 +1,6 @@
 """Where a script counts as running away. Each limit is far above real use and is reached within seconds."""
 
-MOST_STEPS = 3_000_000
+MOST_STEPS = 2_000_000
 MOST_DEPTH = 100_000
 MOST_ELEMENTS = 1_000_000
 MOST_CHARACTERS = 1_000_000

@@ -5,7 +5,7 @@ from typing import Any
 
 from brainpy.errors import BrainpyError
 from brainpy.script import limits
-from brainpy.script.syntax import Place
+from brainpy.script.syntax import Place, span_of
 from brainpy.script.values import Thunk
 
 MOST_LINKS_SHOWN = 12
@@ -35,7 +35,7 @@ class Machine:
         try:
             return self._run(work)
         except BrainpyError as error:
-            raise error.at(self.site and self.site.span) from None
+            raise error.at(span_of(self.site)) from None
 
     def _run(self, work: Any) -> Any:
         stack: list[Any] = []

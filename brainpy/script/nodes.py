@@ -19,7 +19,7 @@ from brainpy.script import limits
 from brainpy.script.arguments import Request, expect, flatten, placed
 from brainpy.script.machine import Machine
 from brainpy.script.settings import BuildSettings, Seeds
-from brainpy.script.syntax import Place
+from brainpy.script.syntax import Place, span_of
 from brainpy.script.values import Array, Work, extend_path
 
 TAGS = {group: group for group in GROUPS} | {"criteria": "criterion", "eval": "evaluation"}
@@ -48,7 +48,8 @@ class Attribute:
 
 
 @cache
-def attributes_of(operation: type[Op]) -> list[Attribute]:
+def attributes_of(operation_name: str) -> list[Attribute]:
+    operation = ops.OPERATIONS[operation_name]
     hints, found = typing.get_type_hints(operation), []
     for field in dataclasses.fields(operation):
         kind = hints[field.name]
@@ -81,7 +82,7 @@ class NodeFactory:
         return node
 
     def add(self, op: Op, inputs: list[Node], name: str, site: Place | None) -> Node:
-        return self._admit(Node(op, inputs, name, site and site.span))
+        return self._admit(Node(op, inputs, name, span_of(site)))
 
     def constant(self, value: float, shape: Shape, name: str, site: Place | None) -> Node:
         return self.add(LearnableParameter(shape=shape, learning_rate_multiplier=0.0, init_value=value), [], name, site)
@@ -115,7 +116,7 @@ class NodeFactory:
 
     def _attributes(self, operation: type[Op], request: Request) -> Work:
         fields: dict[str, Any] = {}
-        for attribute in attributes_of(operation):
+        for attribute in attributes_of(operation.name):
             key = attribute.key
             inherited = request.from_library or key not in EXTENSION_KEYS
             thunk = request.record.find(key) if inherited else request.record.members.get(key)

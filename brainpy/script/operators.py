@@ -12,7 +12,7 @@ from brainpy.errors import BrainpyError
 from brainpy.graph.node import Node
 from brainpy.script.arguments import expect
 from brainpy.script.nodes import NodeFactory
-from brainpy.script.syntax import Place
+from brainpy.script.syntax import Place, span_of
 from brainpy.script.values import Array, Function, Thunk, Work, describe, extend_path
 
 PATH_NAMES = {
@@ -136,7 +136,7 @@ class Operation:
         elif kinds == {float} and self.symbol == ".*":
             hint = "multiply numbers with '*'"
         message = f"'{self.symbol}' cannot be applied to {' and '.join(describe(operand) for operand in operands)}"
-        return BrainpyError(message, self.site and self.site.span, hint)
+        return BrainpyError(message, span_of(self.site), hint)
 
 
 def _composed(first: Function, second: Function) -> Function:

@@ -14,6 +14,12 @@ from brainpy.script import limits, syntax
 from brainpy.script.syntax import Expression, Member, Place, Source
 
 CLOSERS = {"(": ")", "[": "]", "{": "}", "[|": "|]"}
+CHARACTER_HINTS = {
+    "$": "$name$ is replaced in config files only, not in included .bs files",
+    "^": "a power is written with **",
+    "&": "'and' is written &&",
+    "|": "'or' is written ||",
+}
 KEYWORDS = ("if", "then", "else", "true", "false", "array", "new", "with")
 
 
@@ -150,8 +156,7 @@ def _lex(source: Source) -> Iterator[Lexeme]:
         if error.char in "\"'":
             hint = "in a config file, a # after a blank starts a comment even inside a string"
             raise BrainpyError(f"this string has no closing {error.char}", span, hint) from None
-        hint = "$name$ is replaced in config files only, not in included .bs files" if error.char == "$" else None
-        raise BrainpyError(f"unexpected character {error.char!r}", span, hint) from None
+        raise BrainpyError(f"unexpected character {error.char!r}", span, CHARACTER_HINTS.get(error.char)) from None
 
 
 def _included(name: Lexeme, folders: Sequence[Path]) -> Source:

@@ -44,7 +44,7 @@ def build_simple_network(block: Block, settings: BuildSettings, seeds: Seeds) ->
     if len(given.layer_sizes) < 2:
         hint = "give the input's and the output's size at least, as in 784:200:10"
         raise BrainpyError("'layerSizes' has too few sizes", given.span("layer_sizes"), hint)
-    place = syntax.Place(syntax.Source("", lambda offset, length: block.span), 0, 0)
+    place = syntax.Place(syntax.Source("", block.require("layerSizes").span_at), 0, 0)
 
     def literal(value: Any) -> syntax.Expression:
         if isinstance(value, tuple):

@@ -42,6 +42,10 @@ class Place:
         return self.source.locate(self.offset, self.length)
 
 
+def span_of(place: Place | None) -> Span | None:
+    return place.span if place else None
+
+
 @dataclass(eq=False, slots=True)
 class Expression:
     place: Place

@@ -8,7 +8,7 @@ from typing import Any
 from brainpy.errors import BrainpyError
 from brainpy.graph.node import Network, Node
 from brainpy.script import limits
-from brainpy.script.syntax import Place
+from brainpy.script.syntax import Place, span_of
 
 Work = Generator[Any, Any, Any]
 """A computation for `Machine.run`. It yields a thunk, other work or a value, and is sent the value of that."""
@@ -89,7 +89,7 @@ class Function:
         """The work of calling a function of one parameter on the user's behalf."""
         if len(self.parameters) != 1:
             message = f"a function of one argument is needed here, but {describe(self)} takes {len(self.parameters)}"
-            raise BrainpyError(message, site and site.span)
+            raise BrainpyError(message, span_of(site))
         return self.body({**self.defaults, self.parameters[0]: Thunk.of(argument)}, path, self.site or site)
 
 

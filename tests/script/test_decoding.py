@@ -51,3 +51,30 @@ def test_decoder_finds_the_words_of_a_plain_search(decoder, depth, sequences, tm
         np.testing.assert_array_equal(one_hot.reshape(-1, WORDS), np.eye(WORDS)[words])
     greedy = [search(trained.parameters, source, length, 1) for source, length in zip(sequences, lengths)]
     assert (expected == greedy) == (depth == 1), "the example must tell the two searches apart"
+
+
+ATTENTIVE = """
+sourceAxis = DynamicAxis ()
+inputSequence = Input {3, dynamicAxis = sourceAxis}
+labelSequence = Input {5}
+beamSearchReorderHook = Pass (BS.Constants.OnesTensor (1 : 1))
+decoderHistoryHook = Pass (labelSequence)
+Reordered (state, layerIndex = 0) =
+    BS.RNNs.PreviousHC ({ h = state.h * beamSearchReorderHook ; c = state.c * beamSearchReorderHook ; dim = state.dim })
+attention = BS.Seq2Seq.CreateAugmentWithFixedWindowAttentionHook (2, 3, labelSequence, { h = inputSequence ; dim = 3 })
+decoder = BS.RNNs.RecurrentLSTMPStack (4 : 4, BS.Loop.PreviousOrDefault (decoderHistoryHook) * 40,
+                                       previousHook = Reordered, augmentInputHook = attention)
+z = ParameterTensor {5 : 4, init = 'normal', initValueScale = 100} * decoder[1].h
+"""
+
+
+def test_exhaustive_beam_through_attention_finds_the_likeliest_words(sequences, tmp_path):
+    trained, path = brainpy.build(ATTENTIVE), tmp_path / "attentive.model"
+    trained.save(path)
+    every = [np.eye(WORDS, dtype=np.float32)[[first, second]] for first in range(WORDS) for second in range(WORDS)]
+    scores = trained.eval({"inputSequence": sequences[:1] * len(every), "labelSequence": every}, "z")
+    z = np.reshape(scores, (len(every), 2, WORDS))
+    likelihoods = (every * (z - np.logaddexp.reduce(z, axis=2, keepdims=True))).sum(axis=(1, 2))
+    model = brainpy.build(f"(BS.Seq2Seq.BeamSearchSequenceDecoderFrom (BS.Network.Load ('{path}'), {WORDS}))")
+    (decoded,) = model.eval({"inputSequence": sequences[:1], "labelSequence": every[:1]}, "network.decodeOut")
+    np.testing.assert_array_equal(decoded, every[likelihoods.argmax()])

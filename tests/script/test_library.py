@@ -171,7 +171,8 @@ def test_embeddings_from_files(tmp_path, monkeypatch):
     model = brainpy.build("""
         x = Input {3}
         frozen = EmbeddingLayer {2, embeddingPath = "table.npy"} (x)
-        learnt = EmbeddingLayer {2, embeddingPath = "vectors.txt", vocabularyPath = "words.txt", trainable = true} (x)""")
+        learnt = EmbeddingLayer {2, embeddingPath = "vectors.txt", vocabularyPath = "words.txt", trainable = true} (x)
+    """)
     for result in model.eval(np.eye(3, dtype=np.float32), ["frozen", "learnt"]).values():
         np.testing.assert_array_equal(result, table)
     assert model.parameter_count == 6

@@ -10,7 +10,8 @@ from brainpy.script.parser import parse_expression
 
 LEVELS = [[">>", "<<"], ["||"], ["&&"], ["==", "!=", "<", "<=", ">", ">="], ["+", "-"], ["*", "/", ".*", "%", "**"]]
 LEVEL = {operator: level for level, operators in enumerate(LEVELS) for operator in operators}
-TOKENS = [*LEVEL, *"( ) [ ] { } [| |] , ; : = => . .. ! if then else new array true 1 2.5 's' a b Input Tanh".split()]
+OTHER_TOKENS = "( ) [ ] { } [| |] , ; : = => . .. ! if then else new array true 1 2.5 's' a b Input Tanh"
+TOKENS = [*LEVEL, *OTHER_TOKENS.split()]
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 trees = st.recursive(
