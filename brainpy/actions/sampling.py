@@ -16,7 +16,7 @@ from brainpy.graph.node import Network, Node
 from brainpy.minibatch import Minibatch, SparseRows, Stream
 
 TOKENS_PER_CALL = 2**20
-"""The size of the table of tokens that one call of the device fills, unless a single round of lanes needs more."""
+"""The size of the table of tokens that one call of the device fills, unless one sequence needs more."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Sampler:
     def __init__(self, network: Network, scores: Node, recipe: Recipe, count: int, lanes: int) -> None:
         self._recipe, self._count = recipe, count
         self._steps = len(recipe.opening) - 1 + recipe.max_length
-        self._per_call = min(count, max(1, TOKENS_PER_CALL // self._steps))
-        self._lanes = min(lanes, self._per_call)
+        self._per_call = max(1, TOKENS_PER_CALL // self._steps)
+        self._lanes = min(lanes, count, self._per_call)
         self._probabilities = _gives_probabilities(scores)
         self._program = Program(network, [scores], stateful=True)
         self._dtype = network.dtype
@@ -87,11 +87,11 @@ class Sampler:
 
         def advance(state: _State) -> _State:
             logits, carry = self._predict(parameters, batch, state.token, state.carry)
-            drawn = _draw(jax.vmap(key)(state.sequence, state.step), logits, recipe.temperature)
+            drawn, total = _draw(jax.vmap(key)(state.sequence, state.step), logits, recipe.temperature)
             step = state.step + 1
             prompted = step < len(opening)
             token = jnp.where(prompted, opening.take(step, mode="clip"), drawn).astype(jnp.int32)
-            loss = jax.nn.logsumexp(logits, axis=1) - jnp.take_along_axis(logits, token[:, None], axis=1)[:, 0]
+            loss = total - jnp.take_along_axis(logits, token[:, None], axis=1)[:, 0]
             ended = step == self._steps
             if recipe.end is not None:
                 ended |= (token == recipe.end) & ~prompted
@@ -131,17 +131,24 @@ class Sampler:
         return jnp.log(scores) if self._probabilities else scores, result.carry
 
 
-def _draw(keys: jax.Array, logits: jax.Array, temperature: float) -> jax.Array:
-    """One index for each row. Drawing a block first and then a place in it takes far fewer random numbers."""
+def _draw(keys: jax.Array, logits: jax.Array, temperature: float) -> tuple[jax.Array, jax.Array]:
+    """One index for each row, and the row's log-sum-exp.
+
+    Drawing a block first, and then a place in it, takes one pass over the row and few random numbers.
+    """
     if temperature == 0:
-        return logits.argmax(axis=1)
+        return logits.argmax(axis=1), jax.nn.logsumexp(logits, axis=1)
     lanes, size = logits.shape
     width = math.isqrt(size)
-    scaled = (logits - logits.max(axis=1, keepdims=True)) / max(temperature, float(jnp.finfo(logits.dtype).tiny))
-    blocks = jnp.pad(scaled, ((0, 0), (0, -size % width)), constant_values=-jnp.inf).reshape(lanes, -1, width)
-    noise = jax.vmap(lambda key: jax.random.gumbel(key, (blocks.shape[1] + width,), logits.dtype))(keys)
-    block = (jnp.log(jnp.exp(blocks).sum(axis=2)) + noise[:, width:]).argmax(axis=1)
-    return block * width + (blocks[jnp.arange(lanes), block] + noise[:, :width]).argmax(axis=1)
+    blocks = jnp.pad(logits, ((0, 0), (0, -size % width)), constant_values=-jnp.inf).reshape(lanes, -1, width)
+    top = logits.max(axis=1, keepdims=True)
+    divisor = max(temperature, float(jnp.finfo(logits.dtype).tiny))
+    weights = jnp.exp((blocks - top[:, :, None]) / divisor).sum(axis=2)
+    noise = jax.vmap(lambda key: jax.random.gumbel(key, (width + blocks.shape[1],), logits.dtype))(keys)
+    block = (jnp.log(weights) + noise[:, width:]).argmax(axis=1)
+    place = ((blocks[jnp.arange(lanes), block] - top) / divisor + noise[:, :width]).argmax(axis=1)
+    total = top[:, 0] + jnp.log(weights.sum(axis=1)) if temperature == 1 else jax.nn.logsumexp(logits, axis=1)
+    return block * width + place, total
 
 
 def _gives_probabilities(node: Node) -> bool:

@@ -19,6 +19,7 @@ from brainpy.compiler import Group, Packer, Program
 from brainpy.compiler.layout import positions
 from brainpy.config import Block, Options, Schedule, Value, option, options
 from brainpy.data import open_reader, prefetch
+from brainpy.data.threads import map_in_threads
 from brainpy.errors import BrainpyError
 from brainpy.graph.node import Network, Node
 from brainpy.minibatch import Minibatch
@@ -75,24 +76,35 @@ class Write(Action):
         options, format = self.options, self.options.format
         network = self.run.network_for_inference(self.block)
         nodes = self._prepare(network)
-        cut = bool(self.reader and inputs_under(nodes) and self.reader.truncation_length)
-        program = Program(network, nodes, stateful=cut)
+        program = Program(network, nodes)
         labels = format.labels()
         formatters = [Formatter(node, format, labels) for node in nodes]
         to_terminal = options.output_path == STANDARD_OUTPUT
-        minibatches = samples = 0
+        samples = 0
+
+        def jobs() -> Iterator[tuple[int, Sequences | None]]:
+            """Blocks of each output's sequences. None is the blank line that follows a minibatch on a terminal."""
+            nonlocal samples
+            minibatches = 0
+            for group, outputs in self._computed(program, single=to_terminal):
+                for index, (axis, values) in enumerate(zip(program.output_axes, outputs)):
+                    sequences = self._sequences(group, index, axis, values, minibatches)
+                    yield from ((index, block) for block in sequences.blocks())
+                if to_terminal:
+                    yield 0, None
+                minibatches += group.count
+                samples += sum(map(_sample_count, group.minibatches))
+
+        def formatted(job: tuple[int, Sequences | None]) -> tuple[int, bytes | memoryview]:
+            index, block = job
+            return index, formatters[index].text(block) if block else b"\n"
+
         with ExitStack() as stack:
             files = [stack.enter_context(open_output(path, options.span("output_path"))) for path in self._paths]
             for write in files:
                 write(format.prologue.encode())
-            for group, outputs in self._computed(program, single=to_terminal):
-                for index, (write, formatter, axis) in enumerate(zip(files, formatters, program.output_axes)):
-                    for text in formatter.texts(self._sequences(group, index, axis, outputs[index], minibatches)):
-                        write(text)
-                if to_terminal:
-                    files[0](b"\n")
-                minibatches += group.count
-                samples += sum(map(_sample_count, group.minibatches))
+            for index, text in map_in_threads(formatted, jobs()):
+                files[index](text)
             for write in files:
                 write(format.epilogue.encode())
         log.info(f"Written to {options.output_path}*")
@@ -124,24 +136,16 @@ class Write(Action):
     def _computed(self, program: Program, single: bool) -> Iterator[tuple[Group, list[np.ndarray]]]:
         """Each group of minibatches with its outputs. The device works on the next while the caller formats one."""
         size, categories = self.options.minibatch_size[0], self.options.format.type == "category"
-        minibatches: Iterator[Minibatch] = iter([Minibatch({})])
+        minibatches: Iterable[Minibatch] = [Minibatch({})]
         if self.reader and program.inputs:
             minibatches = self.reader.minibatches(0, self.options.epoch_size, size)
-        if (first := next(minibatches, None)) is None:
-            return
-        carry = program.initial_carry(first.pieces.row_count) if first.pieces else None
         parameters = jax.device_put(program.parameters())
         compute = _compiled(program, categories)
         values = sum(1 if categories else math.prod(node.dims) for node in program.outputs) * size
         most = 1 if single else max(1, GROUP_VALUES // values)
-        groups = Packer(program).groups(chain([first], minibatches), most=most, parameters=lambda: parameters)
-
-        def calls(carry: Any) -> Iterable[tuple[Group, Any]]:
-            for group in prefetch(groups, 2):
-                carry, outputs = compute(parameters, carry, group.batch, group.count)
-                yield group, outputs
-
-        for (group, outputs), _ in pairwise(chain(calls(carry), [(None, None)])):
+        groups = Packer(program).groups(minibatches, most=most, parameters=lambda: parameters)
+        calls = ((group, compute(parameters, group.batch, group.count)) for group in prefetch(groups, 2))
+        for (group, outputs), _ in pairwise(chain(calls, [(None, None)])):
             yield group, jax.device_get(outputs)
 
     def _sequences(self, group: Group, index: int, axis: str | None, values: np.ndarray, first: int) -> Sequences:
@@ -166,12 +170,11 @@ def _compiled(program: Program, categories: bool) -> Callable[..., Any]:
         flat = value.reshape(-1, sample_size(node))
         return flat.shape[1] - 1 - flat[:, ::-1].argmax(axis=1) if categories else flat
 
-    def compute(parameters: Any, carry: Any, batches: Any, count: Any) -> Any:
-        def one(carry: Any, batch: Any) -> Any:
-            result = program.run(parameters, batch, carry=carry)
-            return (None if carry is None else result.carry), list(map(rows, program.outputs, result.outputs))
+    def compute(parameters: Any, batches: Any, count: Any) -> Any:
+        def one(state: None, batch: Any) -> Any:
+            return state, list(map(rows, program.outputs, program.run(parameters, batch).outputs))
 
-        return compiler.repeat(one, carry, batches, count)
+        return compiler.repeat(one, None, batches, count)[1]
 
     return compiler.jit(compute)
 

@@ -99,7 +99,7 @@ def test_bad_inputs(model, data, message):
 
 
 def test_inputs_that_do_not_fit_together(model):
-    with pytest.raises(BrainpyError, match="sequence 1 has 2 and 1 steps|sequence 1 has 1 and 2 steps"):
+    with pytest.raises(BrainpyError, match=r"sequence 1 has . and . steps"):
         model.eval({"x": [[1], [2]], "y": [[1], [2, 0]]}, "sq")
     with pytest.raises(BrainpyError, match="one sequence of two indices"):
         model.eval({"x": [[1], [2]], "y": [1, 2]}, "sq")

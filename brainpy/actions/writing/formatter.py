@@ -15,11 +15,12 @@ from brainpy.actions.writing.printf import Conversion
 from brainpy.actions.writing.texts import Part, Texts
 from brainpy.compiler.layout import positions
 from brainpy.config import Options, option, options
+from brainpy.data.table import offsets_of
 from brainpy.files import read_words
 from brainpy.graph.node import Node, show_shape
 
-BLOCK_VALUES = 2**15
-"""How many values are formatted at once, so that the arrays in between stay in cache."""
+BLOCK_VALUES = 2**17
+"""How many values are formatted at once, so that the arrays in between stay small."""
 
 _ESCAPES = {"\\n": "\n", "\\r": "\r", "\\t": "\t", "\\s": " "}
 _SPECIAL = re.compile(r"(\\[nrts]|%[snxdk])")
@@ -64,7 +65,7 @@ class Sequences:
 
     def blocks(self) -> Iterator["Sequences"]:
         """Runs of whole sequences with about `BLOCK_VALUES` values each."""
-        starts = texts.offsets(self.lengths)
+        starts = offsets_of(self.lengths)
         block_of = starts[:-1] * sample_width(self.samples) // BLOCK_VALUES
         for first, end in pairwise([*np.flatnonzero(np.diff(block_of, prepend=-1)), len(self.lengths)]):
             yield Sequences(
@@ -89,10 +90,7 @@ class Formatter:
         if format.type == "sparse" or not format.transpose:
             self._indices = [self._index_texts(size) for size in node.dims]
 
-    def texts(self, sequences: Sequences) -> Iterator[memoryview]:
-        return map(self._text, sequences.blocks())
-
-    def _text(self, sequences: Sequences) -> memoryview:
+    def text(self, sequences: Sequences) -> memoryview:
         format = self._format
         between_elements = self._filled(format.element_separator, sequences)
         between_samples = self._filled(format.sample_separator, sequences, per_sequence=True)
@@ -129,7 +127,7 @@ class Formatter:
         sequence_of_line, element_of_line = np.divmod(np.arange(len(lengths) * width), width)
         counts = lengths[sequence_of_line]
         line, step = positions(counts)
-        sample = texts.offsets(lengths)[sequence_of_line[line]] + step
+        sample = offsets_of(lengths)[sequence_of_line[line]] + step
         values = self._values(sequences.samples.ravel()[sample * width + element_of_line[line]])
         lines = texts.join(values, counts, texts.pick(between_steps, sequence_of_line))
         if len(self._node.dims) > 1 and self._format.type == "real":
@@ -144,7 +142,7 @@ class Formatter:
             order = np.lexsort((sample, element, sequence))
             sample, element = sample[order], element[order]
         values = sequences.samples[sample, element]
-        steps = texts.concatenate(";", texts.whole_numbers(sample - texts.offsets(lengths)[sequence]))
+        steps = texts.concatenate(";", texts.whole_numbers(sample - offsets_of(lengths)[sequence]))
         entries = texts.concatenate(
             texts.only_where(self._values(values), values != 1),
             "[",

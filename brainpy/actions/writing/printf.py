@@ -74,24 +74,26 @@ class Conversion:
         whole = units // scale if scale < 2**63 else np.zeros_like(units)
         tail = decimals + (decimals > 0 or "#" in self.flags)
         plus = "+" if "+" in self.flags else " " if " " in self.flags else ""
-        signed = negative | bool(plus)
+        signed = np.ones(len(units), np.int8) if plus else negative.view(np.int8)
 
-        head = signed.astype(np.int8) + 1
+        digits = np.ones(len(units), np.int8)
         for power in range(1, len(str(whole.max(initial=0)))):
-            head += whole >= 10**power
+            digits += whole >= 10**power
         if "0" in self.flags and "-" not in self.flags:
-            head = np.maximum(head, self.width - tail)
-        point = int(head.max(initial=1))
+            digits = np.maximum(digits, self.width - tail - signed)
+        sign_column = int(signed.any())
+        point = sign_column + int(digits.max(initial=1))
 
         cells = np.empty((len(units), point + tail), np.uint8)
-        _write_digits(cells[:, :point], whole)
+        _write_digits(cells[:, sign_column:point], whole)
         if tail:
             cells[:, point] = ord(".")
             _write_digits(cells[:, point + 1 :], units - whole * scale if scale < 2**63 else units)
-        starts = point - head
-        places = np.flatnonzero(signed)
-        cells[places, starts[places]] = np.where(negative[places], ord("-"), ord(plus)) if plus else ord("-")
-        return texts.row_ends(cells, starts)
+        if sign_column:
+            # Every number gets a sign, which is quicker than choosing; those without one start after it.
+            signs = np.arange(point - 1, cells.size, point + tail) - digits
+            cells.ravel()[signs] = np.where(negative, ord("-"), ord(plus)) if plus else ord("-")
+        return texts.row_ends(cells, point - digits - signed)
 
     def _form(self, letter: str, without: str = "") -> str:
         flags = "".join(flag for flag in self.flags if flag not in without)

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from brainpy.data.table import offsets_of
+
 TEXT = pa.large_string()
 
 Texts: TypeAlias = pa.LargeStringArray
@@ -51,18 +53,18 @@ def join(texts: Texts, counts: np.ndarray, separator: Part) -> Texts:
     """One text for each run of `counts[i]` texts, with that run's separator between them."""
     if (counts == 1).all():
         return texts
-    return pc.binary_join(pa.LargeListArray.from_arrays(_integers(offsets(counts)), texts), _operand(separator))
+    return pc.binary_join(pa.LargeListArray.from_arrays(_integers(offsets_of(counts)), texts), _operand(separator))
 
 
 def row_ends(cells: np.ndarray, starts: np.ndarray) -> Texts:
     """Each row of a matrix of ASCII codes, from the column given for it to the end."""
     count, width = cells.shape
-    bounds = np.arange(count + 1) * width
+    bounds = np.arange(0, cells.size + 1, width, np.int64)
     if not starts.any():
         return _from_buffers(bounds, cells)
     # Every row is two texts, of which the second is wanted.
-    halves = np.repeat(bounds, 2)[:-1]
-    halves[1::2] += starts
+    halves = np.empty(2 * count + 1, np.int64)
+    halves[::2], halves[1::2] = bounds, bounds[:-1] + starts
     return pick(_from_buffers(halves, cells), np.arange(1, 2 * count, 2))
 
 
@@ -71,11 +73,6 @@ def encoded(texts: Texts) -> memoryview:
     _, bounds, data = texts.buffers()
     first, last = np.frombuffer(bounds, np.int64)[[texts.offset, texts.offset + len(texts)]]
     return memoryview(data or b"")[first:last]
-
-
-def offsets(counts: np.ndarray) -> np.ndarray:
-    """Where each of some runs starts, and where the last ends."""
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
 # Arrays are made from buffers because `pa.array` and `pa.scalar` import pandas wherever it is installed.
@@ -92,7 +89,7 @@ def _from_buffers(bounds: np.ndarray, data: np.ndarray | bytes) -> Texts:
 
 
 def _from_bytes(texts: list[bytes]) -> Texts:
-    return _from_buffers(offsets(np.fromiter(map(len, texts), np.int64, len(texts))), b"".join(texts))
+    return _from_buffers(offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))), b"".join(texts))
 
 
 def _operand(part: Part) -> Texts | pa.Scalar:
