@@ -11,14 +11,25 @@ from typing import Any
 
 from benchmarks import datasets, measure
 from benchmarks.measure import Command
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import Workload
 
 ROOT = Path(__file__).parent.parent
 CONFIGS = ROOT / "benchmarks" / "configs"
+BRAINPY = [sys.executable, "-m", "brainpy"]
+# Settings that brainpy reads by itself; any other reaches a config as a $variable$.
+OPTIONS = ("minibatchSize", "epochSize", "maxEpochs", "modelPath", "reader")
 
 
-def _brainpy(config: str, variables: dict[str, Any]) -> list[str]:
-    return [sys.executable, "-m", "brainpy", f"configFile={config}.cntk", *(f"{k}={v}" for k, v in variables.items())]
+def _arguments(config: str, settings: dict[str, Any]) -> list[str]:
+    return [f"configFile={config}.cntk", *(f"{key}={value}" for key, value in settings.items())]
+
+
+def config_arguments(config: str, variables: dict[str, Any]) -> list[str]:
+    """The arguments for a file in configs/, with those variables that it uses: brainpy objects to the others."""
+    text = (CONFIGS / f"{config}.cntk").read_text()
+    if "include=Training.cntk" in text:
+        text += (CONFIGS / "Training.cntk").read_text()
+    return _arguments(config, {key: value for key, value in variables.items() if key in OPTIONS or f"${key}$" in text})
 
 
 class Job:
@@ -49,17 +60,17 @@ class Job:
         """A file in CNTK's format: the tutorial's own if it is at hand and fits, else one that brainpy exports."""
         workload = self.workload
         published = datasets.flight_queries(self.real)[0] / "slu.forward.backward.cmf"
-        if workload.model == "Bidirectional" and workload in WORKLOADS and published.exists():
-            return {"modelPath": str(published), "inputName": "query", "labelName": "slotLabels"}
         widths = [str(value) for key, value in workload.sizes.items() if key.endswith("Dim")]
+        if (workload.model, widths) == ("Bidirectional", ["150", "150"]) and published.exists():
+            return {"modelPath": str(published), "inputName": "query", "labelName": "slotLabels"}
         folder = self.cache / "models" / "-".join([workload.model, *widths])
         exported = folder / "model.cmf"
         if not exported.exists():
             briefly = {"outputDir": folder, "maxEpochs": 1, "epochSize": 256, "minibatchSize": 256}
             if workload.task == "write":
                 briefly["reader"] = f"[file={self.variables['dataDir']}/head.ctf]"
-            measure.run(Command(_brainpy(workload.model, self.variables | briefly), CONFIGS))
-            measure.run(Command([sys.executable, "-m", "brainpy", "export", "model", exported.name], folder))
+            measure.run(Command(BRAINPY + config_arguments(workload.model, self.variables | briefly), CONFIGS))
+            measure.run(Command([*BRAINPY, "export", "model", exported.name], folder))
         return {"modelPath": str(exported), "inputName": "x", "labelName": "y"}
 
     @property
@@ -86,14 +97,14 @@ class Job:
             return self._script([sys.executable], "benchmarks.sentence", environment)
         if workload.has_rate:
             config = workload.model if workload.task == "train" else workload.task.capitalize()
-            return Command(_brainpy(config, self.variables), CONFIGS, environment)
+            return Command(BRAINPY + config_arguments(config, self.variables), CONFIGS, environment)
         folder, corpus = datasets.flight_queries(self.real)
         variables = {"dataDir": folder, "corpus": corpus, "modelDir": self.scratch, "deviceId": "cpu"}
         variables["maxEpochs"] = workload.sizes["maxEpochs"]
         variables["TrainTagger"] = f"[SGD=[epochSize={workload.sizes['epochSize']}]]"
         if workload.task == "start":
             variables |= {"traceLevel": 1, "command": "TrainTagger"}
-        return Command(_brainpy("SLUHandsOn", variables), datasets.SLU, environment)
+        return Command(BRAINPY + _arguments("SLUHandsOn", variables), datasets.SLU, environment)
 
     def pytorch(self, compiled: bool) -> Command:
         environment = {"TORCHINDUCTOR_CACHE_DIR": str(self.compilation_cache("pytorch"))}

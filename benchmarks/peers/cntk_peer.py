@@ -6,6 +6,7 @@ from typing import Callable, Iterator  # noqa: UP035
 
 import cntk as C
 import numpy as np
+import scipy.sparse
 
 from benchmarks.peers import common
 from benchmarks.peers.cntk_models import MODELS
@@ -111,11 +112,12 @@ def sentence(job: Job) -> None:
 def generate(job: Job) -> None:
     z = C.softmax(MODELS[job.model](job, *_inputs(job)))
     (x,) = z.arguments
+    one_hot = list(scipy.sparse.eye(job.inputDim, dtype=np.float32, format="csr"))
 
     def sample(count: int) -> tuple:
         words, losses = [np.zeros(count, int)], np.zeros(count)
         for step in range(job.length):
-            batch = C.Value.one_hot(words[-1][:, None].tolist(), job.inputDim)
+            batch = [one_hot[word] for word in words[-1]]
             chances = np.concatenate(z.eval(({x: batch}, [step == 0] * count)))  # false continues the sequence
             drawn = (chances.cumsum(axis=1) < np.random.rand(count, 1)).sum(axis=1).clip(max=job.labelDim - 1)
             words.append(drawn)

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import report
 from benchmarks.__main__ import main
-from benchmarks.commands import CONFIGS
+from benchmarks.commands import CONFIGS, config_arguments
 from benchmarks.measure import Run
 from benchmarks.peers.common import epochs
 from benchmarks.workloads import WORKLOADS
@@ -51,8 +51,7 @@ def test_config_builds_at_random_sizes(cli, tmp_path, workload):
     (tmp_path / "train.ctf").write_text(f"0 |x {'0 ' * dim if dense else '0:1'} |y 0:1\n")
     variables = {**sizes, "inputDim": dim, "labelDim": 5, "inputFormat": "dense" if dense else "sparse"}
     variables |= {"dataDir": tmp_path, "outputDir": tmp_path}
-    arguments = [f"{key}={value}" for key, value in variables.items()]
-    outcome = cli("check", f"currentDirectory={CONFIGS}", f"configFile={workload.model}.cntk", *arguments)
+    outcome = cli("check", f"currentDirectory={CONFIGS}", *config_arguments(workload.model, variables))
     assert outcome.status == 0, outcome.log
 
 
