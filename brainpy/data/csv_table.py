@@ -22,7 +22,7 @@ BLANKS = " "
 SAMPLED_LINES = 50
 MOST_TITLE_LINES = 10
 
-_QUOTED = re.compile(r'"[^"]*"')
+_QUOTED = re.compile(r'(?<![^,;\s])"[^"]*"')
 _ANY_NUMBER = NUMBER.replace(r"\.", "[.,]")
 _NUMBERS_APART = re.compile(rf"(^|\t) *{_ANY_NUMBER} +{_ANY_NUMBER}( |\t|$)")
 _COMMENT = r"[ \t]*#[ \t#]"
@@ -189,7 +189,7 @@ def _is_comment(line: str) -> bool:
 
 def _guess_separator(lines: list[str], decimal: str | None) -> str:
     """The likeliest of the separators that at least half of the lines have."""
-    bare = [_QUOTED.sub("text", line) for line in lines]
+    bare = _QUOTED.sub("text", "\n".join(lines)).split("\n")
 
     def common(pattern: str) -> bool:
         return 2 * sum(re.search(pattern, line) is not None for line in bare) >= len(bare)

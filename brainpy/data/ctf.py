@@ -17,7 +17,7 @@ from brainpy.data.table import Column, Runs, Sparse, Table, offsets_of
 from brainpy.data.threads import map_in_threads
 from brainpy.errors import BrainpyError, Span
 
-BLOCK_BYTES = 1 << 19
+BLOCK_BYTES = 1 << 20
 """Text is parsed in blocks whose temporary arrays stay in the processor's cache."""
 DEFAULT_CHUNK_SIZE = 32 << 20
 INDEXED_AT_ONCE = 16 << 20
@@ -157,6 +157,8 @@ class CtfSource(ChunkedSource):
         return map_in_threads(lambda block: parse_lines(*block, streams, parsed, self._dtype), self._blocks(start, end))
 
     def _blocks(self, start: int, end: int) -> Iterator[tuple[bytes, int]]:
+        # Freeing one large array makes glibc keep the blocks' scratch memory, not fault it in anew for each block.
+        np.empty(30 << 20, np.uint8)
         with reading(self.path, self.span) as file:
             file.seek(start)
             while start < end and (text := file.read(min(BLOCK_BYTES, end - start))):

@@ -70,11 +70,10 @@ def absent_stream(path: Path, stream: CtfStream, others: Sequence[CtfStream], fi
             return BrainpyError(message, first_line, f"{_USE_CSV_READER}; {_LINE_FORM}")
         return BrainpyError(f"'{path}' is not CTF: it has no |name fields", first_line, _LINE_FORM)
     free = [name for name in names if all(name != other.alias for other in others)]
+    hint = f'say which one it is, as in alias = "{free[0]}"' if free else None
     if close := nearest(stream.alias, free):
         case = "names in the file are case-sensitive; " if close.lower() == stream.alias.lower() else ""
         hint = f'{case}did you mean alias = "{close}"?'
-    else:
-        hint = f'say which one it is, as in alias = "{free[0]}"' if free else None
     listed = ", ".join(f"|{name}" for name in names[:20]) + (", ..." if len(names) > 20 else "")
     message = f"'{path}' has no stream |{stream.alias} for the input '{stream.name}'; its streams are {listed}"
     return BrainpyError(message, stream.spec.span, hint, [Note("the data starts here", first_line)])

@@ -143,9 +143,9 @@ class _Block:
 
     def value_ranges(self, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The number of each field's first token after its name, and how many values it has."""
-        starts = self._token_edges()[::2]
-        first = np.searchsorted(starts, self.bars[fields].astype(np.int32)) + 1
-        return first, np.searchsorted(starts, self.field_ends[fields].astype(np.int32)) - first
+        limits = np.stack([self.bars[fields], self.field_ends[fields]], axis=1, dtype=np.int32)
+        before_name, after_values = (np.searchsorted(self._token_edges(), limits, "right") >> 1).T
+        return before_name + 1, after_values - before_name - 1
 
     def token_bounds(self, first: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """A row of start and end for each token in the ranges."""

@@ -25,7 +25,8 @@ class ImageMap:
         self._archives: dict[Path, zipfile.ZipFile] = {}
         self._lock = threading.Lock()
         self._line_numbers: list[int] = []
-        keys, labels = [], []
+        keys: list[int] = []
+        labels: list[int] = []
         for number, line in enumerate(self._lines):
             entry = _LINE.fullmatch(line.strip())
             if line.lstrip().startswith("# ") or not (entry or line.strip()):

@@ -58,16 +58,33 @@ def leading_integers(words: np.ndarray, starts: np.ndarray, most: int = 24) -> t
 
 def parse_floats(text: np.ndarray, bounds: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """The numbers at `bounds` (int32 rows of start and end, ascending); not finite where there is a fault."""
-    starts = bounds[:, 0]
-    single = bounds[:, 1] - starts == 1
-    if np.count_nonzero(single) * 4 < len(single):
-        return narrowed(_cast_stretches(text, bounds), dtype)
-    # One-hot values and most pixels are a single digit, which needs no parser.
-    digits = text.take(starts) - np.uint8(ord("0"))
-    values = digits.astype(dtype)
-    others = np.flatnonzero(~single | (digits > 9))
+    # Pixels and one-hot values need no parser. A look at some tokens shows whether it pays to seek them out.
+    sampled = np.diff(bounds[::61])
+    if 6 * len(bounds) > len(text) and 2 * np.count_nonzero(sampled <= 3) > len(sampled):
+        integers = _short_integers(text).take(bounds[:, 1].astype(np.intp))
+        others = np.flatnonzero(integers < 0)
+    elif 4 * np.count_nonzero(sampled == 1) >= len(sampled):
+        integers = text.take(bounds[:, 0]) - np.uint8(ord("0"))
+        others = np.flatnonzero((integers > 9) | (bounds[:, 1] - bounds[:, 0] != 1))
+    else:
+        return _cast_stretches(text, bounds, dtype)
+    values = integers.astype(dtype)
     if len(others):
-        values[others] = narrowed(_cast_stretches(text, bounds.take(others, axis=0)), dtype)
+        values[others] = _cast_stretches(text, bounds.take(others, axis=0), dtype)
+    return values
+
+
+def _short_integers(text: np.ndarray) -> np.ndarray:
+    """For each position, the number of up to three digits that follows a blank and ends there, or else -1."""
+    digits = text - np.uint8(ord("0"))
+    is_digit, blank = digits < 10, text <= ord(" ")
+    digits *= is_digit.view(np.uint8)
+    units, tens, hundreds, before = slice(3, None), slice(2, -1), slice(1, -2), slice(-3)
+    whole = is_digit[units] & (blank[tens] | is_digit[tens] & (blank[hundreds] | is_digit[hundreds] & blank[before]))
+    values = np.full(len(text) + 1, -1, np.int16)
+    np.multiply(digits[hundreds] * is_digit[tens].view(np.uint8), 100, out=values[4:], dtype=np.int16)
+    values[4:] += digits[tens] * 10 + digits[units]
+    values[4:] |= whole.view(np.int8) - 1
     return values
 
 
@@ -84,10 +101,11 @@ def cast_floats(strings: "pyarrow.Array") -> np.ndarray:
     return np.frombuffer(numbers.buffers()[1] or b"", np.float64, len(numbers))
 
 
-def _cast_stretches(text: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+def _cast_stretches(text: np.ndarray, bounds: np.ndarray, dtype: np.dtype) -> np.ndarray:
     import pyarrow as pa
 
     # Without copying: the text is an array of strings in which every second one, a gap between numbers, is null.
     validity = np.full(len(bounds) // 4 + 1, 0b01010101, np.uint8)
     buffers = [pa.py_buffer(array) for array in (validity, bounds.ravel(), text)]
-    return cast_floats(pa.Array.from_buffers(pa.binary(), 2 * len(bounds) - 1, buffers))[::2].copy()
+    numbers = cast_floats(pa.Array.from_buffers(pa.binary(), 2 * len(bounds) - 1, buffers))
+    return np.ascontiguousarray(narrowed(numbers[::2], dtype))

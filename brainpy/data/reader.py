@@ -111,7 +111,7 @@ class Reader:
         facts = {f"stream of '{name}'": stream.origin for name, stream in self._streams.items()}
         for number, path in enumerate(self.files, 1):
             with reading(path, self.span) as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
                 name = "data file" if len(self.files) == 1 else f"data file {number}"
                 facts[name] = f"{file.tell()} bytes, SHA-256 {digest[:16]}"
         return facts

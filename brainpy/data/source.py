@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -99,6 +99,7 @@ class ChunkedSource(Source):
         self._keep_in_memory = keep_in_memory
         self._held: dict[int, Future[Table]] = {}
         self._capacity = 2
+        self._read_ahead = -1
         self._lock = threading.Lock()
         self._loader = ThreadPoolExecutor(1, "brainpy-chunks")
 
@@ -135,7 +136,11 @@ class ChunkedSource(Source):
         if self.paged:
             # One more for the chunk read ahead, and one for a minibatch that began in the window before.
             self._capacity = held_chunks + 2
-            self._fetch(int(np.searchsorted(self.chunk_bounds, sequence, "right")) - 1)
+            chunk = int(np.searchsorted(self.chunk_bounds, sequence, "right")) - 1
+            if self._read_ahead in self._held:
+                self._fetch(self._read_ahead)  # It has not been used yet, and must not pass for the stalest.
+            self._fetch(chunk)
+            self._read_ahead = chunk
 
     def validate(self) -> None:
         if self.paged:
@@ -155,7 +160,7 @@ class ChunkedSource(Source):
 
 
 @contextmanager
-def reading(path: Path, span: Span | None) -> Iterator[BinaryIO]:
+def reading(path: Path, span: Span | None) -> Iterator[BufferedReader]:
     """Open a data file, and report failures at `span`, where the user named it."""
     try:
         if path.exists() and not (path.is_file() or path.is_dir()):

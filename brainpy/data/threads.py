@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -21,9 +22,14 @@ def thread_count() -> int:
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`. Unlike `Executor.map`, it takes only a few items ahead of its results."""
     threads = thread_count()
+    items = iter(items)
+    opening = list(islice(items, 2))
+    if threads == 1 or len(opening) < 2:
+        yield from map(function, chain(opening, items))
+        return
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads, "brainpy-reader") as pool:
-        for item in items:
+        for item in chain(opening, items):
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()

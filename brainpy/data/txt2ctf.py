@@ -28,7 +28,7 @@ class Text:
                 continue
             cells = line.split("\t")
             if len(cells) < columns or any(cell.strip(" ") for cell in cells[columns:]):
-                message = f"this line has {len(cells)} columns, but --map names {columns} word lists"
+                message = f"--map needs a word list for each column: it has {columns}, and this line {len(cells)}"
                 hint = "columns are separated by tabs, and the words within one by spaces"
                 raise BrainpyError(message, Span(self.name, index + 1, 1, line, len(line)), hint)
             yield index, line, [[token for token in cell.split(" ") if token] for cell in cells[:columns]]

@@ -1,0 +1,20 @@
+import pytest
+
+from brainpy.data import ctf, source, threads, timeline
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["kept", "paged"])
+def either_way(request, monkeypatch):
+    """Read files as small ones are read, and as large ones are: in many blocks, stretches and chunks."""
+    if request.param == "paged":
+        monkeypatch.setattr(source, "LARGEST_KEPT_FILE", 0)
+        monkeypatch.setattr(threads, "MOST_THREADS", 1)
+        monkeypatch.setattr(ctf, "BLOCK_BYTES", 64)
+        monkeypatch.setattr(ctf, "INDEXED_AT_ONCE", 100)
+        monkeypatch.setattr(timeline, "LONGEST_STRETCH", 5)
+    return request.param
