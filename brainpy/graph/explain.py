@@ -19,12 +19,12 @@ def explained(node: Node, error: BrainpyError) -> BrainpyError:
 
 
 def _operand(number: int, source: Node) -> str:
-    text = f"operand {number} is {label(source)}, {_shape(source)}"
     layers = _layers_below(source)
     if len(layers) < 2:
-        return text
+        return f"operand {number} is {label(source)}, {_shape(source)}"
     steps = [f"{_as_written(layer)} {_shape(layer)}" for layer in layers[:MOST_LAYERS_SHOWN]]
-    return f"{text}, from: {' -> '.join(reversed(steps + ['...'] * (len(layers) > MOST_LAYERS_SHOWN)))}"
+    path = " -> ".join(reversed(steps + ["..."] * (len(layers) > MOST_LAYERS_SHOWN)))
+    return f"operand {number} comes from {path}"
 
 
 def _shape(node: Node) -> str:

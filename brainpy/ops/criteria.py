@@ -20,7 +20,7 @@ from brainpy.ops.values import OneHot, Scope, Value
 class Criterion(Op):
     """Its first two inputs have the same size."""
 
-    arity: Any = (2, 2)
+    arity = (2, 2)
     sums_minibatch = True
 
     def supply_sizes(self, *inputs: Node) -> None:

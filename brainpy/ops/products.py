@@ -86,8 +86,8 @@ class Times(Op):
         return BrainpyError(
             f"cannot multiply {show_shape(left)} by {show_shape(right)}: "
             f"the right operand's shape must start with {show_shape(self._split(left)[1])}",
-            hint="write Inferred for a weight's input size; a layer that is applied twice needs inputs of one size; "
-            "the product element by element is .*",
+            hint="a weight's input size can be left Inferred, but then all its uses must agree. "
+            "To multiply element by element, write .*",
         )
 
 
