@@ -32,7 +32,7 @@ class Job:
     seed: int | None = None
     platform: str | None = None
     """What the steps are compiled for, if not for the current device."""
-    _packers: dict[int, Packer] = field(default_factory=dict)
+    _packers: dict[int, Packer] = field(default_factory=dict, init=False)
 
     def program(self, training: Training) -> Program:
         return Program(
@@ -97,25 +97,34 @@ class Pace:
 
     def __init__(self, job: Job, epoch: Epoch) -> None:
         self.epoch = epoch
-        self.samples = job.reader.epoch_samples(epoch.index, job.sgd.epoch_size)
-        self.rates: list[float] = []
-        self.positions: list[float] = []
-        """Where each minibatch ended, counted in epochs."""
         self._job = job
         self._word = zlib.crc32(f"{job.seed}:{epoch.index}".encode())
-        self._done = 0
+        self._cued = 0
+
+    @cached_property
+    def _minibatches(self) -> int:
+        return max(
+            1, self._job.reader.minibatch_count(self.epoch.index, self._job.sgd.epoch_size, self.epoch.minibatch_size)
+        )
+
+    def position(self, number: int) -> float:
+        """Where the minibatch with this number, from 1, ends; counted in epochs."""
+        return self.epoch.index + number / self._minibatches
+
+    def rate(self, number: int) -> float:
+        sgd = self._job.sgd
+        if sgd.rate_schedule.type == "constant" and not sgd.rate_schedule.warm_up_epochs:
+            return self.epoch.rate
+        return self.epoch.rate * rate_factor(sgd, self.position(number - 1), self.position(number))
 
     def cues(self, minibatches: Sequence[Minibatch], size: int) -> Cue:
         """For the next minibatches, filled up to `size`."""
-        job, epoch = self._job, self.epoch
+        job = self._job
         cues = Cue(np.zeros((size, 3), job.network.dtype), np.zeros((size, 2), np.uint32))
         for row, minibatch in enumerate(minibatches):
-            start = epoch.index + min(self._done, self.samples - 1) / self.samples
-            self._done += minibatch_samples(minibatch)
-            self.positions.append(epoch.index + min(1, self._done / self.samples))
-            self.rates.append(epoch.rate * rate_factor(job.sgd, start, self.positions[-1]))
-            cues.numbers[row] = self.rates[-1], epoch.log_momentum, job.padded_samples(minibatch)
-            cues.words[row] = self._word, len(self.rates)
+            self._cued += 1
+            cues.numbers[row] = self.rate(self._cued), self.epoch.log_momentum, job.padded_samples(minibatch)
+            cues.words[row] = self._word, self._cued
         return cues
 
 

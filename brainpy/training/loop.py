@@ -61,8 +61,10 @@ class Trainer:
         self._forget_later_records()
         self._job.restore_layouts(self.history.layouts)
         if sgd.gradient_check:
-            epoch = epoch_settings(sgd, self.history.epoch, 0)
-            check_gradients(self._job, self.state.parameters, next(self._minibatches(epoch)), epoch.training)
+            first = next(self._job.reader.minibatches(0, 0, sgd.minibatch_size[0]))
+            check_gradients(
+                self._job, self.state.parameters, first, epoch_settings(sgd, self.history.epoch, 0).training
+            )
         while max(self.history.epoch, self.history.stopped_of) < sgd.max_epochs:
             if epoch := self._plan():
                 self._run_epoch(epoch)
@@ -173,7 +175,7 @@ class Trainer:
         totals = watch.totals
         if not self._methods.is_parallel(epoch):  # Each process has trained alone, perhaps rounding differently.
             state, totals.sums = workers.from_first(state), workers.gather(totals.sums)[0]
-        seconds, rate = time.perf_counter() - started, pace.rates[-1] if pace.rates else epoch.rate
+        seconds, rate = time.perf_counter() - started, pace.rate(max(1, totals.minibatches))
         log.info(
             f"Finished Epoch[{number:2d} of {sgd.max_epochs}]: [Training] {totals.items()}; "
             f"totalSamplesSeen = {self.history.samples_seen + totals.samples}; "

@@ -70,8 +70,9 @@ class ModelFiles:
 
     def unfinished(self) -> list[Path]:
         """What `files.replacing` was writing when a run was killed."""
-        hidden = self.final.parent.glob(".*.tmp")
-        return [path for path in hidden if self._pattern.fullmatch(path.name[1:].rsplit(".", 2)[0])]
+        meant = {path: path.name[1:].rsplit(".", 2)[0] for path in self.final.parent.glob(".*.tmp")}
+        others = (self.metrics.name, self.config.name)
+        return [path for path, name in meant.items() if name in others or self._pattern.fullmatch(name)]
 
     def survey(self) -> dict[Path, tuple[int | None, Stamp | None]]:
         """Every model and checkpoint, with the epoch in its name, and its stamp if that agrees."""

@@ -16,7 +16,7 @@ from brainpy.files import user_path
 from brainpy.training import workers
 from brainpy.training.job import Job, Pace
 from brainpy.training.options import SgdOptions
-from brainpy.training.report import Stretches, Totals, item
+from brainpy.training.report import Stretches, Totals
 
 
 class Diverged(Exception):
@@ -85,19 +85,17 @@ class Watch:
         for listener in self._listeners:
             listener(rows)
         if bar := self._monitor.bar:
-            last = totals.minibatches - 1
-            criterion = item(totals.nodes[0].name, totals.values[0], 0).partition(" *")[0]
             bar.update(
                 bar.task_ids[0],
-                completed=self._pace.positions[last],
+                completed=self._pace.position(totals.minibatches),
                 description=f"Epoch {epoch + 1}/{self._sgd.max_epochs}",
-                status=f"{criterion}  rate {self._pace.rates[last]:.3g}",
+                status=f"{totals.nodes[0].name} {totals.values[0]:.4g}  rate {self._pace.rate(totals.minibatches):.3g}",
             )
 
     def _log(self, first: int, last: int, totals: Totals) -> None:
         sgd, epoch, percentage = self._sgd, self._pace.epoch, ""
         if sgd.epoch_size or epoch.index > self._monitor.first_epoch:
-            expected = (sgd.epoch_size or self._pace.samples) / epoch.minibatch_size
+            expected = (sgd.epoch_size or self._monitor.job.reader.sweep_samples) / epoch.minibatch_size
             digits = max(2, math.ceil(math.log10(expected / totals.minibatches)) - 2)
             percentage = f", {100 * last / expected:.{digits}f}%"
         seconds = sum(self._seconds[first - 1 : last])

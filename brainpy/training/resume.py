@@ -1,6 +1,7 @@
 """Going on from a saved model: its learner state, and whether the network and the data are still the same."""
 
 import json
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,7 +12,8 @@ from brainpy import log
 from brainpy.data import Reader
 from brainpy.errors import BrainpyError, Note
 from brainpy.formats import describe_graph
-from brainpy.graph.node import Network
+from brainpy.graph.node import Network, Node
+from brainpy.ops.leaves import LearnableParameter
 from brainpy.training.checkpoint import Checkpoint, History, read_checkpoint
 from brainpy.training.learner import State
 from brainpy.training.model_files import ModelFiles, Saved
@@ -22,7 +24,23 @@ MOST_CHANGES_LISTED = 6
 
 def describe_sources(network: Network, reader: Reader) -> dict[str, Any]:
     """What a resumed run must have in common with the first, as JSON data."""
-    return json.loads(json.dumps({"network": describe_graph(network), "data": reader.fingerprint()}))
+    graph = describe_graph(network)
+    for node, description in zip(network.nodes, graph["nodes"]):
+        description["attributes"] |= _initial_value(node, network.dtype)
+    return json.loads(json.dumps({"network": graph, "data": reader.fingerprint()}))
+
+
+def _initial_value(node: Node, dtype: np.dtype) -> dict[str, Any]:
+    """How a parameter starts, or what a constant is. Seeds are left out, since earlier commands move them."""
+    if not isinstance(op := node.op, LearnableParameter):
+        return {}
+    if op.is_random:
+        return {"initial value": f"{op.kind} times {op.init_value_scale:g}"}
+    if node.value is None:
+        return {}
+    value = np.ascontiguousarray(node.value, dtype)
+    same = value.size and (value == value.flat[0]).all()
+    return {"initial value": str(value.flat[0]) if same else f"an array with CRC {zlib.crc32(value.data):08x}"}
 
 
 def find_checkpoint(files: ModelFiles, saved: Saved) -> Checkpoint | None:
@@ -71,7 +89,6 @@ def _network_changes(before: Mapping[str, Any], now: Mapping[str, Any], network:
 
 
 def _facts(node: Mapping[str, Any]) -> dict[str, Any]:
-    """Seeds are left out, since they depend on which other commands ran first."""
     first = {"the operation": node["operation"], "the list of inputs": node["inputs"]}
     return first | {key.replace("_", " "): value for key, value in node["attributes"].items() if key != "random_seed"}
 

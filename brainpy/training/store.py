@@ -31,7 +31,7 @@ from brainpy.training.options import SgdOptions
 def check_writable(sgd: SgdOptions) -> None:
     """Refuse a `modelPath` that plainly cannot be written, without creating anything."""
     path = sgd.model_path
-    folder = next(parent for parent in (*path.absolute().parents, path) if os.path.exists(parent))
+    folder = next(parent for parent in (*path.parents, Path()) if os.path.exists(parent))
     if os.path.isdir(path):
         cause, hint = "it is a folder", f"name a file inside it, such as '{path / 'model.cmf'}'"
     elif not folder.is_dir():

@@ -1,0 +1,61 @@
+"""What a user reads when the SGD block is wrong."""
+
+from tests.training import project
+from tests.training.project import EMBEDDING, LINEAR, write_config
+
+RATE = "learningRatesPerSample = 0.02\n"
+TRUNCATED = "truncated = true ; truncationLength = 2"
+MISTAKES = {
+    "no_rate": ("", {}),
+    "two_momenta": (RATE + "momentumPerMB = 0.5 ; momentumAsTimeConstant = 100", {}),
+    "momentum_range": (RATE + "momentumPerMB = 0.5:600", {}),
+    "dropout_range": (RATE + "dropoutRate = 1", {}),
+    "small_epoch": (RATE + "epochSize = 5", {}),
+    "check_in_float": (RATE + "gradientCheck = true", {}),
+    "no_criterion": (RATE, {"network": LINEAR.replace("criterionNodes", "outputNodes")}),
+    "wide_criterion": (RATE + 'trainCriterionNodeName = "z"', {}),
+    "unknown_metric": (RATE + 'earlyStopping = { patience = 2 ; metric = "sqr" }', {}),
+    "no_patience": (RATE + "earlyStopping = { minImprovement = 0.1 }", {}),
+    "no_factor": (RATE + 'rateSchedule = { type = "step" }', {}),
+    "endless_roll_back": (RATE + 'autoAdjust = { autoAdjustLR = "after" ; learnRateDecreaseFactor = 1 }', {}),
+    "nesterov_sparse": (RATE + "useNAG = true", {"network": EMBEDDING}),
+    "truncated_reader_only": (RATE, {"reading": TRUNCATED}),
+    "truncated_default_momentum": (RATE, {"top": TRUNCATED}),
+    "bits": (RATE + "parallelTrain = { DataParallelSGD = { gradientBits = 3 } }", {"top": "parallelTrain = true"}),
+    "rank_alone": (RATE, {"top": "workerRank = 1"}),
+    "folder_is_file": (RATE + 'modelPath = "train.ctf/m"', {}),
+    "model_is_folder": (RATE + 'modelPath = "."', {}),
+    "no_default_axis": (
+        RATE,
+        {
+            "network": LINEAR.replace(
+                project.INPUTS, "t = DynamicAxis () ; x = Input {3, dynamicAxis = t} ; y = Input {2, dynamicAxis = t}\n"
+            )
+        },
+    ),
+}
+
+
+def test_mistakes(train, snapshot, tmp_path):
+    logs = [f"## {name}\n{train(sgd, status=1, **config)}" for name, (sgd, config) in MISTAKES.items()]
+    snapshot("mistakes", "\n".join(logs))
+    assert not (tmp_path / "out").exists()
+
+
+def test_settings_without_effect(cli, snapshot):
+    write_config(
+        RATE + 'dropoutRate = 0.5\nbatchNormalizationTimeConstant = 10\ngradUpdateType = "AdaGrad"\n'
+        "momentumPerMB = 0.5\nuseNAG = true\nweightDecay = 0.1\nsaveBestModelPerCriterion = true"
+    )
+    status, log = cli("configFile=job.cntk")
+    assert status == 0
+    snapshot("idle_settings", log.partition("Command Train")[0])
+
+
+def test_variables_named_like_extensions_stay_variables(train):
+    top = "learningRate = 0.02 ; weightDecay = 0 ; numWorkers = 1"
+    log = train(
+        "learningRatesPerSample = $learningRate$ ; L2RegWeight = $weightDecay$ ; numSubminibatches = $numWorkers$",
+        top=top,
+    )
+    assert "[ 3 of 3]" in log and "no effect" not in log

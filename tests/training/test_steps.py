@@ -1,0 +1,109 @@
+"""The compiled step: how often it is compiled, what it costs, and where it can run."""
+
+import re
+import runpy
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from brainpy import compiler
+from brainpy.training.job import Pace
+from brainpy.training.quantize import Quantizer, quantized_sum, zero_residuals
+from brainpy.training.step import SerialSteps
+from brainpy.training.team import AXIS, Team
+from tests.training.project import EMBEDDING, write_config
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+class Captured(Exception):
+    pass
+
+
+@pytest.fixture
+def first_call(cli, monkeypatch):
+    """`first_call(platform, *arguments)` gives the step of a run, made for that platform, and its first arguments."""
+
+    def capture(self, state, minibatches, pace, progress):
+        raise Captured(self.job, state, next(iter(minibatches)), pace.epoch)
+
+    def run(platform, *arguments):
+        with monkeypatch.context() as patch, pytest.raises(Captured) as caught:
+            patch.setattr(SerialSteps, "train", capture)
+            print(cli(*arguments).log)
+        job, state, minibatch, epoch = caught.value.args
+        job = replace(job, platform=platform)
+        steps, group = SerialSteps(job, epoch.training), job.packer().pack_together([minibatch] * 2)
+        carry = steps.program.initial_carry(minibatch.pieces.row_count) if minibatch.pieces else None
+        return steps.train_group, ((state, carry), group.batch, 2, Pace(job, epoch).cues(group.minibatches, 2))
+
+    return run
+
+
+def test_the_tagger_compiles_its_step_at_most_three_times(cli, monkeypatch):
+    """Its rates and momentum change from epoch to epoch, and its minibatches differ in size."""
+    traces, traced = [], SerialSteps.train_group
+    monkeypatch.setattr(SerialSteps, "train_group", lambda *arguments: traces.append(1) or traced(*arguments))
+    shutil.copytree(EXAMPLES / "slu", "slu", ignore=shutil.ignore_patterns("Models", "atis.*"))
+    changes = (
+        "TrainTagger=[SGD=[epochSize=3000;momentumAsTimeConstant=0:100:600;learningRatesPerSample=0.003:0.002:0.001]]"
+    )
+    status, log = cli("currentDirectory=slu", "SLUHandsOn.cntk", "command=TrainTagger", "maxEpochs=4", changes)
+    assert status == 0, log
+    assert 1 <= len(traces) <= 3
+
+
+def test_a_sparse_step_costs_the_same_whatever_the_vocabulary(first_call):
+    def cost(words):
+        write_config("learningRatesPerSample = 0.1", EMBEDDING.replace("9", str(words)))
+        config = Path("job.cntk")
+        config.write_text(config.read_text().replace("dim = 9", f"dim = {words}"))
+        step, arguments = first_call("cpu", "job.cntk")
+        compiled = compiler.jit(step, donate_argnums=0).lower(*arguments).compile()
+        return compiled.cost_analysis()["flops"], compiled.memory_analysis().temp_size_in_bytes
+
+    (small_flops, small_memory), (large_flops, large_memory) = cost(1000), cost(1_000_000)
+    assert large_flops <= 1.1 * small_flops and large_memory <= 1.1 * small_memory
+
+
+def test_only_packed_words_cross_between_workers():
+    team, gradients = Team(jax.devices("cpu")[:1]), {"W": np.ones((50, 640), np.float32)}
+    exchange = team.each(lambda g, residuals: quantized_sum(Quantizer(2), g, residuals, AXIS))
+    jaxpr = str(exchange.trace(*team.copy((gradients, zero_residuals(gradients, 1)))).jaxpr)
+    words = 50 * 640 * 2 // 32 + 50 * 2
+    assert re.findall(r":(\w+\[[\d,]+\]) = (all_\w+|psum)", jaxpr) == [
+        (f"u32[1,{words}]", "all_to_all"),
+        (f"u32[1,{words}]", "all_gather"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("config", "data_arguments"),
+    [
+        ("slu/SLUHandsOn.cntk", None),
+        ("slu/SLUHandsOn_Solution4.cntk", None),
+        ("sort/Sort.cntk", "--train 600 --test 10"),
+        ("rnnlm/RNNLM.cntk", ""),
+        ("topics/Topics.cntk", "--tagger ../slu/Models/slu.cmf.0"),
+        ("digits/Digits.cntk", ""),
+    ],
+)
+def test_the_examples_lower_for_accelerators_without_host_callbacks(first_call, monkeypatch, config, data_arguments):
+    shutil.copytree(EXAMPLES, "examples", ignore=shutil.ignore_patterns("Data", "Models", "Output", "atis.*"))
+    if "topics" in config:  # Leaves the initial model, whose word vectors serve.
+        first_call("cpu", "currentDirectory=examples/slu", "SLUHandsOn.cntk")
+    monkeypatch.chdir(Path("examples", config).parent)
+    if data_arguments is not None:
+        monkeypatch.syspath_prepend(Path.cwd())
+        monkeypatch.setattr(sys, "argv", ["make_data.py", *data_arguments.split()])
+        runpy.run_path(str(Path("make_data.py").resolve()), run_name="__main__")
+    step, arguments = first_call("cuda", Path(config).name)
+    exported = jax.export.export(jax.jit(step), platforms=["cuda", "tpu"])(*arguments)
+    assert exported.platforms == ("cuda", "tpu")
+    operations = set(re.findall(r"stablehlo\.(\w+)", exported.mlir_module()))
+    assert "dot_general" in operations and not operations & {"custom_call", "send", "recv", "infeed", "outfeed"}
