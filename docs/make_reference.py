@@ -115,17 +115,21 @@ def _options() -> Iterator[str]:
 
 def _option_row(option: Option) -> tuple[str, ...]:
     default = "required" if option.required else _code(option.default_text) if option.default_text else ""
-    bounds = [(word, bound) for word, bound in (("from", option.minimum), ("to", option.maximum)) if bound is not None]
+    bounds = [
+        (word, bound)
+        for word, bound in (("at least", option.minimum), ("at most", option.maximum))
+        if bound is not None
+    ]
     return (
         ", ".join(map(_code, (option.key, *option.aliases))),
-        " ".join([option.type_text, *(f"{word} {bound}" for word, bound in bounds)]),
+        ", ".join([option.type_text, *(f"{word} {bound}" for word, bound in bounds)]),
         default,
-        "Extension: " * option.extension + _prose(option.help),
+        "Extension: " * option.extension + _prose(option.help.removesuffix(".")),
     )
 
 
 def _place(title: str, first: Sequence[str]) -> int:
-    return first.index(title) if title in first else len(first)
+    return next((place for place, start in enumerate(first) if title.startswith(start)), len(first))
 
 
 def _contents(titles: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ were defined in, and from the nodes that the user named.
 """
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -13,6 +14,8 @@ from brainpy.graph.node import DEFAULT_AXIS, Network, Node, reachable, show_shap
 
 STANDALONE = frozenset({"Dropout", "Pooling", "MaxPooling", "AveragePooling", "MaxUnpooling"})
 MOST_OPERATIONS_NAMED = 4
+_NUMBERED = re.compile(r"[A-Z][A-Za-z]{2,}[0-9]+")
+"""How CNTK's Python API names the nodes that its user did not, such as `Times44`."""
 
 
 @dataclass(eq=False)
@@ -147,7 +150,7 @@ def _continues(layer: Layer, unit: Node | Loop, sources: list[Layer], record: st
         return _same_record(layer.record, record) and not (record == "" and unit.op.product(unit))
     alike = all((source.dims, source.axis) == (unit.dims, unit.axis) for source in unit.inputs)
     gate = for_loop and unit.op.name == "Slice"
-    return layer.record is None or ((alike or gate) and not layer.loop and not unit.op.delay)
+    return layer.record is None or ((alike or gate) and len(sources) == 1 and not layer.loop and not unit.op.delay)
 
 
 def _same_record(first: str | None, second: str | None) -> bool:
@@ -164,4 +167,4 @@ def _is_parameter(node: Node) -> bool:
 
 def is_named(node: Node) -> bool:
     """Whether the user chose its name: it is an input, or a member of the network's own record."""
-    return node.op.is_input or node.name.isidentifier()
+    return node.op.is_input or (node.name.isidentifier() and not _NUMBERED.fullmatch(node.name))

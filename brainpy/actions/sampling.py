@@ -97,7 +97,7 @@ class Sampler:
                 ended |= (token == recipe.end) & ~prompted
             waiting = state.sequence.max() + jnp.cumsum(ended, dtype=jnp.int32)
 
-            def restart(initial: jax.Array, current: jax.Array) -> jax.Array:
+            def restart(initial: Any, current: jax.Array) -> jax.Array:
                 return jnp.where(ended.reshape((-1,) + (1,) * (current.ndim - 1)), initial, current)
 
             return _State(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -134,7 +133,7 @@ class Write(Action):
         return Path(f"{self.options.output_path}.{node.name}")
 
     def _computed(self, program: Program, single: bool) -> Iterator[tuple[Group, list[np.ndarray]]]:
-        """Each group of minibatches with its outputs. The device works on the next while the caller formats one."""
+        """Each group of minibatches with its outputs. Other threads read the next group and format the last."""
         size, categories = self.options.minibatch_size[0], self.options.format.type == "category"
         minibatches: Iterable[Minibatch] = [Minibatch({})]
         if self.reader and program.inputs:
@@ -144,9 +143,8 @@ class Write(Action):
         values = sum(1 if categories else math.prod(node.dims) for node in program.outputs) * size
         most = 1 if single else max(1, GROUP_VALUES // values)
         groups = Packer(program).groups(minibatches, most=most, parameters=lambda: parameters)
-        calls = ((group, compute(parameters, group.batch, group.count)) for group in prefetch(groups, 2))
-        for (group, outputs), _ in pairwise(chain(calls, [(None, None)])):
-            yield group, jax.device_get(outputs)
+        for group in prefetch(groups, 2):
+            yield group, jax.device_get(compute(parameters, group.batch, group.count))
 
     def _sequences(self, group: Group, index: int, axis: str | None, values: np.ndarray, first: int) -> Sequences:
         """Output `index` of a group whose first minibatch has the number `first`."""

@@ -71,7 +71,7 @@ def _spelt(key: str, value: Any) -> str:
         case os.PathLike():
             return f'"{os.fspath(value)}"'
         case str():
-            plain = not set(value) & set(";,") or value.lstrip()[0] in '"([{'
+            plain = not set(value) & set(";,\n") or value.lstrip()[0] in '"([{'
             return value if plain and value else f'"{value}"'
         case Mapping():
             return "[" + "\n".join(_setting(inner, each) for inner, each in value.items()) + "]"

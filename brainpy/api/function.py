@@ -1,6 +1,6 @@
 """A network as a pure function, for a training loop of one's own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from brainpy import compiler
 from brainpy.api.computation import Computation
 from brainpy.api.inputs import Given
+from brainpy.api.parameters import statistics_of
 from brainpy.compiler import Training
 from brainpy.compiler.layout import positions
 from brainpy.errors import BrainpyError, suggest
@@ -42,13 +43,15 @@ class Batch:
 
 
 class Function:
-    """`function(parameters, inputs, key)` under any of JAX's `jit`, `grad` and `vmap`. `Model.function` makes one."""
+    """`function(parameters, inputs, key)` is pure, for `jax.jit` and `jax.grad`. `Model.function` makes one."""
 
     def __init__(self, network: Network, nodes: Sequence[Node], several: bool, training: Training | None) -> None:
         self._computation = Computation(network, nodes, training)
         self._network, self._nodes, self._several = network, nodes, several
         self._stored = {node.name: node for node in network.nodes if node.value is not None}
         self._read = list(self._computation.program.parameters())
+        state = statistics_of(reachable(nodes))
+        self._statistics = [name for name in self._read if self._stored[name] in state]
         self._drops = training is not None and any(_drops(node, training) for node in reachable(nodes))
 
     def parameters(self) -> dict[str, jax.Array]:
@@ -57,9 +60,7 @@ class Function:
 
     def statistics(self) -> dict[str, jax.Array]:
         """The current values of what `with_updates` updates: batch normalisation's running statistics."""
-        users = reachable(self._nodes)
-        state = {source.name for node in users for i, source in enumerate(node.inputs) if i in node.op.state_inputs}
-        return self._current(name for name in self._read if name in state)
+        return self._current(self._statistics)
 
     def batch(self, inputs: Any = None) -> Batch:
         """Check and pack data, in any form that `Model.eval` takes. Call this outside `jax.jit`."""
@@ -92,10 +93,10 @@ class Function:
             node.name: _gathered(rows, batch.places[node.name]) if node.name in batch.places else _scalar(rows)
             for node, rows in zip(self._nodes, result.outputs)
         }
-        updates = {name: result.updates.get(name, values[name]) for name in self.statistics()}
+        updates = {name: result.updates.get(name, values[name]) for name in self._statistics}
         return outputs if self._several else outputs[self._nodes[0].name], updates
 
-    def _current(self, names: Any) -> dict[str, jax.Array]:
+    def _current(self, names: Iterable[str]) -> dict[str, jax.Array]:
         self._require_precision()
         return {name: jnp.array(self._stored[name].value) for name in names}
 

@@ -23,7 +23,7 @@ from brainpy.graph.node import Network, Node
 Precision = Literal["float", "double"]
 Device = int | Literal["auto", "cpu", "gpu"]
 
-_DTYPES = {"float": np.dtype(np.float32), "double": np.dtype(np.float64)}
+_DTYPES: dict[str, np.dtype] = {"float": np.dtype(np.float32), "double": np.dtype(np.float64)}
 
 
 class Model:

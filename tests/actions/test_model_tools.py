@@ -1,5 +1,6 @@
 """dumpNodes, export, inspect and plot."""
 
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -70,6 +71,25 @@ def test_inspect(cli, snapshot):
     snapshot("inspect", cli("inspect", "m", "--parameters").log)
     assert "PastValue" not in (nodes := cli("inspect", "m", "--nodes").log) and "FutureValue" in nodes
     assert cli("inspect", "absent").status == 1
+
+
+def test_layers_of_branching_networks():
+    model = brainpy.build("""
+        x = Input {4}
+        both = Parallel (RecurrentGRULayer {2} : RecurrentLSTMLayer {2, goBackwards = true}, Splice) (x)
+        z = ReLU (both + DenseLayer {4, activation = Tanh} (both))
+        outputNodes = (z)
+    """)
+    rows = [re.split(" {2,}", line) for line in model.summary().splitlines()[2:-1]]
+    assert [row[1] for row in rows] == [
+        "InputValue",
+        "forward recurrence",
+        "backward recurrence",
+        "RowStack",
+        "Times, Plus, Tanh",
+        "Plus, RectifiedLinear",
+    ]
+    assert sum(int(row[3]) for row in rows if row[3:] and row[3].isdigit()) == model.parameter_count
 
 
 def test_plot_colours_what_only_training_needs(command):

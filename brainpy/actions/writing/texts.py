@@ -59,7 +59,7 @@ def join(texts: Texts, counts: np.ndarray, separator: Part) -> Texts:
 def row_ends(cells: np.ndarray, starts: np.ndarray) -> Texts:
     """Each row of a matrix of ASCII codes, from the column given for it to the end."""
     count, width = cells.shape
-    bounds = np.arange(0, cells.size + 1, width, np.int64)
+    bounds = np.arange(0, cells.size + 1, width, dtype=np.int64)
     if not starts.any():
         return _from_buffers(bounds, cells)
     # Every row is two texts, of which the second is wanted.
