@@ -8,8 +8,9 @@ from typing import BinaryIO
 
 import numpy as np
 
+from brainpy import log
 from brainpy.config import Block, Options, option, options
-from brainpy.data.numbers import narrowed
+from brainpy.data.numbers import OVERFLOW_HINT, narrowed
 from brainpy.data.source import LARGEST_DIM, ChunkedSource, Index, StreamSpec, input_blocks, reading
 from brainpy.data.table import Column, Runs, Sparse, Table, offsets_of, take_ranges
 from brainpy.errors import BrainpyError, suggest
@@ -53,6 +54,7 @@ class BinarySource(ChunkedSource):
         inputs = block.optional_block("input")
         blocks = input_blocks(inputs) if inputs and inputs.own_keys() else {}
         self._renamed = {name: each.read(BinaryStreamOptions) for name, each in blocks.items()}
+        self._overflow_told = False
         self._stored: list[_Stored] = []
         self._chunk_offsets: list[int] = []
         self._names: Collection[str] = ()
@@ -163,8 +165,12 @@ class BinarySource(ChunkedSource):
 
         if not lengths.all():
             raise refuse(lengths.argmin(), "no sample")
-        if not (finite := np.isfinite(values)).all():
-            raise refuse(sequence_of(finite.argmin()), "a value that is not a finite number")
+        if np.isnan(values).any():
+            raise refuse(sequence_of(np.isnan(values).argmax()), "a value that is not a finite number")
+        if np.isinf(values).any() and not self._overflow_told:
+            self._overflow_told = True
+            fault = refuse(sequence_of(np.isinf(values).argmax()), "a value too large for single precision")
+            log.warn(f"{fault.message}; it is read as infinity", self.span, OVERFLOW_HINT)
         if not stored.sparse:
             return Column(Runs.of(lengths), values.reshape(-1, stored.dim))
         indices = take_ranges(words, value_starts + sizes * width, sizes)

@@ -136,6 +136,7 @@ class CsvTable:
 
         names = [str(number) for number in range(len(self.first_row))]
         body = self._body().encode()
+        filled = rf'[^\s"{re.escape(self.separator)}]'
         longest_likely = 64 * sum(len(cell) + 8 for cell in self.first_row)
         try:
             table = arrow_csv.read_csv(
@@ -144,7 +145,7 @@ class CsvTable:
                 arrow_csv.ParseOptions(
                     delimiter=self.separator,
                     newlines_in_values=b'"' in body,
-                    invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{self.separator}') else "skip",
+                    invalid_row_handler=lambda row: "error" if re.search(filled, row.text) else "skip",
                 ),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )

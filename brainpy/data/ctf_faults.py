@@ -1,11 +1,8 @@
 """Explaining what is wrong with a CTF file. This is the slow path: it looks at one line, value by value."""
 
-import codecs
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from brainpy.data.ctf_lines import CtfStream
 from brainpy.data.numbers import MOST_DIGITS, number_fault
@@ -14,17 +11,8 @@ from brainpy.errors import BrainpyError, Note, Span, nearest
 
 _FIELD = re.compile(r"\|([^|\x00-\x20]*)([^|]*)")
 _TOKEN = re.compile(r"[^\x00-\x20]+")
-_HEAD = re.compile(rf"[\x00-\x20]*([0-9]{{1,{MOST_DIGITS}}}(?![0-9]))?[\x00-\x20]*")
 _NAMES_SEARCHED_IN = 16 << 20
 _LINE_FORM = "a CTF line is an optional sequence id and then fields, as in: 7 |features 0.5 1.5 |labels 3:1"
-_USE_CSV_READER = 'read tables with readerType = "UCIFastReader"'
-_OTHER_FORMATS = (
-    (codecs.BOM_UTF16_LE, "UTF-16 text", "save it as UTF-8"),
-    (codecs.BOM_UTF16_BE, "UTF-16 text", "save it as UTF-8"),
-    (b"nib_ktnc", "in the CNTK binary format", 'use readerType = "CNTKBinaryReader"'),
-    (b"\x1f\x8b", "compressed with gzip", "unpack it first"),
-    (b"PK\x03\x04", "a zip archive or a spreadsheet", f"unpack it, or export it as CSV and {_USE_CSV_READER}"),
-)
 
 
 class IndexPastDim(BrainpyError):
@@ -34,25 +22,6 @@ class IndexPastDim(BrainpyError):
         super().__init__(message, span, f"indices count from 0, so this one needs dim = {index + 1}")
         self.stream = stream
         self.index = index
-
-
-def check_format(opening: bytes, path: Path, span: Span | None) -> None:
-    """Refuse a file whose first bytes show that it is something else."""
-    for signature, what, hint in _OTHER_FORMATS:
-        if opening.startswith(signature):
-            raise BrainpyError(f"'{path}' is {what}, not a UTF-8 CTF file", span, hint)
-    if b"\0" in opening:
-        raise BrainpyError(f"'{path}' has zero bytes: it is UTF-16 or no text at all", span, "save it as UTF-8")
-
-
-def line_at(path: Path, offset: int) -> Span:
-    """The line that starts at a byte offset."""
-    with reading(path, None) as file:
-        number = 1
-        while (left := offset - file.tell()) > 0 and (text := file.read(min(left, 1 << 20))):
-            number += text.count(b"\n")
-        line = file.readline().decode(errors="replace").rstrip("\r\n")
-    return Span(str(path), number, 1, line, len(line))
 
 
 def absent_stream(path: Path, stream: CtfStream, others: Sequence[CtfStream], first_line: Span) -> BrainpyError | None:
@@ -67,7 +36,7 @@ def absent_stream(path: Path, stream: CtfStream, others: Sequence[CtfStream], fi
             return None
         if re.search(r"\S[,;\t ]+\S", first_line.text):
             message = f"'{path}' looks like CSV or another plain table, not CTF: it has no |name fields"
-            return BrainpyError(message, first_line, f"{_USE_CSV_READER}; {_LINE_FORM}")
+            return BrainpyError(message, first_line, f'read tables with readerType = "UCIFastReader"; {_LINE_FORM}')
         return BrainpyError(f"'{path}' is not CTF: it has no |name fields", first_line, _LINE_FORM)
     free = [name for name in names if all(name != other.alias for other in others)]
     hint = f'say which one it is, as in alias = "{free[0]}"' if free else None
@@ -79,13 +48,14 @@ def absent_stream(path: Path, stream: CtfStream, others: Sequence[CtfStream], fi
     return BrainpyError(message, stream.spec.span, hint, [Note("the data starts here", first_line)])
 
 
-def explain(line: Span, streams: Sequence[CtfStream], parsed: Collection[str], dtype: np.dtype) -> BrainpyError:
+def explain(line: Span, streams: Sequence[CtfStream], parsed: Collection[str]) -> BrainpyError:
     """The first thing wrong with a line that was found to be bad."""
     text = line.text
     if "\r" in text:
         return _at(line, text.index("\r"), 1, "lines end in a bare CR", "save the file with LF or CRLF line ends")
     head = text.partition("|")[0]
-    if stray := _TOKEN.search(head, len(_HEAD.match(head)[0])):  # type: ignore[index]  # It matches anything.
+    key = re.match(rf"[\x00-\x20]*[0-9]{{1,{MOST_DIGITS}}}(?![0-9])", head)
+    if stray := _TOKEN.search(head, key.end() if key else 0):
         shown = stray[0][:40]
         if shown.isdigit() and len(shown) > MOST_DIGITS:
             return _at(line, stray.start(), len(stray[0]), f"a sequence id has at most {MOST_DIGITS} digits")
@@ -100,7 +70,7 @@ def explain(line: Span, streams: Sequence[CtfStream], parsed: Collection[str], d
                 return _at(line, field.start(), len(field[1]) + 1, message, "each sample takes a line of its own")
             seen.add(stream.name)
             fault = _sparse_fault if stream.spec.sparse else _dense_fault
-            if stream.name in parsed and (error := fault(line, field, stream, dtype)):
+            if stream.name in parsed and (error := fault(line, field, stream)):
                 return error
     wanted = ", ".join(f"|{stream.alias}" for stream in streams)
     if not fields:
@@ -111,13 +81,13 @@ def explain(line: Span, streams: Sequence[CtfStream], parsed: Collection[str], d
     return _at(line, fields[0].start(), len(name) + 1, f"this line has none of the reader's streams ({wanted})", hint)
 
 
-def _dense_fault(line: Span, field: re.Match[str], stream: CtfStream, dtype: np.dtype) -> BrainpyError | None:
+def _dense_fault(line: Span, field: re.Match[str], stream: CtfStream) -> BrainpyError | None:
     tokens, dim = list(_TOKEN.finditer(line.text, *field.span(2))), stream.spec.dim
     for token in tokens:
         if re.match(r"[0-9]+:", token[0]):
             message = f"|{stream.alias} is declared dense, but has index:value pairs"
             return _at(line, token.start(), len(token[0]), message, f"set format = \"sparse\" for '{stream.name}'")
-        if error := _value_fault(line, token.start(), token[0], stream, dtype):
+        if error := _value_fault(line, token.start(), token[0], stream):
             return error
     if len(tokens) == dim:
         return None
@@ -131,7 +101,7 @@ def _dense_fault(line: Span, field: re.Match[str], stream: CtfStream, dtype: np.
     return _at(line, field.start(), len(field[0].rstrip()), message, hint)
 
 
-def _sparse_fault(line: Span, field: re.Match[str], stream: CtfStream, dtype: np.dtype) -> BrainpyError | None:
+def _sparse_fault(line: Span, field: re.Match[str], stream: CtfStream) -> BrainpyError | None:
     tokens, dim = list(_TOKEN.finditer(line.text, *field.span(2))), stream.spec.dim
     seen = set()
     for token in tokens:
@@ -155,13 +125,13 @@ def _sparse_fault(line: Span, field: re.Match[str], stream: CtfStream, dtype: np
         seen.add(int(index))
         if not value:
             return _at(line, token.start(), len(token[0]), f"index {index} in |{stream.alias} has no value")
-        if error := _value_fault(line, token.start() + len(index) + 1, value, stream, dtype):
+        if error := _value_fault(line, token.start() + len(index) + 1, value, stream):
             return error
     return None
 
 
-def _value_fault(line: Span, start: int, text: str, stream: CtfStream, dtype: np.dtype) -> BrainpyError | None:
-    fault = number_fault(text, dtype)
+def _value_fault(line: Span, start: int, text: str, stream: CtfStream) -> BrainpyError | None:
+    fault = number_fault(text)
     if fault is None:
         return None
     hint = None

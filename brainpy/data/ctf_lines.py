@@ -10,7 +10,7 @@ import numpy as np
 
 from brainpy.data.numbers import MOST_DIGITS, leading_integers, parse_floats, words_of
 from brainpy.data.source import StreamSpec
-from brainpy.data.table import Runs, Samples, Sparse, concatenate_samples, offsets_of, select_samples, take_ranges
+from brainpy.data.table import Runs, Samples, Sparse, select_samples, take_ranges
 
 NEWLINE, SPACE, HASH, COLON, BAR = b"\n #:|"
 
@@ -39,23 +39,24 @@ class Lines:
     """The same, without the samples that were parsed and found malformed."""
     faults: np.ndarray
     """For each error, the offset of its line."""
+    overflows: np.ndarray
+    """Likewise for values that became infinite in single precision."""
     samples: dict[str, Samples]
 
     @staticmethod
     def concatenate(parts: Sequence["Lines"]) -> "Lines":
-        arrays = ("offsets", "ids", "has_id", "holds_data", "present", "usable", "faults")
-        return Lines(
-            **{field: np.concatenate([getattr(part, field) for part in parts], axis=-1) for field in arrays},
-            samples={name: concatenate_samples([part.samples[name] for part in parts]) for name in parts[0].samples},
-        )
+        """Without samples."""
+        arrays = ("offsets", "ids", "has_id", "holds_data", "present", "usable", "faults", "overflows")
+        joined = {field: np.concatenate([getattr(part, field) for part in parts], axis=-1) for field in arrays}
+        return Lines(**joined, samples={})
 
     def between(self, first: int, last: int) -> "Lines":
         """Some of the lines, without samples."""
         offsets = self.offsets[first:last]
-        faults = self.faults[np.isin(self.faults, offsets)] if len(self.faults) else self.faults
+        faults, overflows = (marks[np.isin(marks, offsets)] for marks in (self.faults, self.overflows))
         by_line = (self.ids, self.has_id, self.holds_data, self.present, self.usable)
         ids, has_id, holds_data, present, usable = (array[..., first:last] for array in by_line)
-        return Lines(offsets, ids, has_id, holds_data, present, usable, faults, {})
+        return Lines(offsets, ids, has_id, holds_data, present, usable, faults, overflows, {})
 
 
 def parse_lines(
@@ -78,7 +79,7 @@ def parse_lines(
 
     present = np.zeros((len(streams), count), bool)
     usable = np.zeros_like(present)
-    faults = [np.flatnonzero(junk)]
+    faults, overflows = [np.flatnonzero(junk)], np.zeros(count, bool)
     samples: dict[str, Samples] = {}
     for row, stream in enumerate(streams):
         fields = block.fields_named(stream.alias.encode(), openings, live)
@@ -93,15 +94,23 @@ def parse_lines(
             samples[stream.name], good = parse(block, fields, stream.spec.dim, dtype)
             faults.append(lines[~good])
             lines = lines[good]
+            overflows[lines[_infinite_samples(samples[stream.name])]] = True
         usable[row, lines] = True
     faults.append(np.flatnonzero(holds_data & ~usable.any(axis=0)))
 
     offsets = block.line_starts + (offset - 1)
     matters = holds_data | has_id
     kept = slice(None) if matters.all() else matters
-    bad = offsets[np.sort(np.concatenate(faults))]
     return Lines(
-        offsets[kept], ids[kept], has_id[kept], holds_data[kept], present[:, kept], usable[:, kept], bad, samples
+        offsets[kept],
+        ids[kept],
+        has_id[kept],
+        holds_data[kept],
+        present[:, kept],
+        usable[:, kept],
+        offsets[np.sort(np.concatenate(faults))],
+        offsets[overflows],
+        samples,
     )
 
 
@@ -168,15 +177,21 @@ def _start_with(words: np.ndarray, prefix: bytes) -> np.ndarray:
     return words & np.uint64(256 ** len(prefix) - 1) == int.from_bytes(prefix, "little")
 
 
+def _infinite_samples(samples: Samples) -> np.ndarray:
+    if isinstance(samples, Sparse):
+        return samples.entries.holding(np.flatnonzero(np.isinf(samples.values)))
+    return np.flatnonzero(np.isinf(samples)) // samples.shape[1]
+
+
 def _parse_dense(block: _Block, fields: np.ndarray, dim: int, dtype: np.dtype) -> tuple[Samples, np.ndarray]:
     """The well-formed samples among the fields, and which fields those are."""
     first, counts = block.value_ranges(fields)
     good = counts == dim
     values = parse_floats(block.text, block.token_bounds(first[good], counts[good]), dtype).reshape(-1, dim)
-    if not np.isfinite(values).all():
-        finite = np.isfinite(values).all(axis=1)
-        values = values[finite]
-        good[good] = finite
+    if np.isnan(values).any():
+        readable = ~np.isnan(values).any(axis=1)
+        values = values[readable]
+        good[good] = readable
     return values, good
 
 
@@ -190,10 +205,10 @@ def _parse_sparse(block: _Block, fields: np.ndarray, dim: int, dtype: np.dtype) 
     fine = (block.text[colons] == COLON) & (digits > 0) & (digits < MOST_DIGITS) & (indices < dim)
     bounds[:, 0] = colons + fine
     values = parse_floats(block.text, bounds, dtype)
-    fine &= np.isfinite(values)
+    fine &= ~np.isnan(values)
 
     samples = Sparse(Runs.of(counts), indices.astype(np.int32), values, dim)
     good = np.ones(len(fields), bool)
     good[samples.repeating()] = False
-    good[np.searchsorted(offsets_of(counts), np.flatnonzero(~fine), "right") - 1] = False
+    good[samples.entries.holding(np.flatnonzero(~fine))] = False
     return (samples if good.all() else select_samples(samples, np.flatnonzero(good))), good

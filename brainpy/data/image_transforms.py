@@ -224,7 +224,9 @@ def resized(image: np.ndarray, height: int, width: int, method: str) -> np.ndarr
     if image.shape[:2] == (height, width):
         return image
     if method == "nearest":
-        rows, columns = (np.arange(new) * old // new for old, new in zip(image.shape, (height, width)))
+        # The step is rounded just as OpenCV's is, which decides where a pixel's edge falls on another's.
+        steps = ((new, 1 / (new / old)) for old, new in zip(image.shape, (height, width)))
+        rows, columns = ((np.arange(count) * step).astype(np.intp) for count, step in steps)
         return image[rows][:, columns]
     channels = image.shape[2]
     mixed = _mix_rows(image.reshape(len(image), -1), height, method).reshape(height, -1, channels)

@@ -20,8 +20,10 @@ class JoinedSource(Source):
         """The sources being read, each with its own numbers for the joined sequences."""
         self._spreads: list[int] = []
         """For each of them, the most chunks that one chunk of the first source draws on."""
-        if sum(source.defines_length for source in sources) > 1:
-            raise BrainpyError("only one stream can have definesMBSize", span)
+        defining = [source.defining_stream for source in sources if source.defining_stream]
+        if len(defining) > 1:
+            raise BrainpyError(f"only one stream can have definesMBSize, not {' and '.join(defining)}", span)
+        self.defining_stream = next(iter(defining), None)
 
     def streams(self) -> dict[str, StreamSpec]:
         streams: dict[str, StreamSpec] = {}
@@ -43,7 +45,7 @@ class JoinedSource(Source):
         self._report_dropped(indexes, numbers)
 
         lengths = [index.lengths[own] for index, own in zip(indexes, numbers)]
-        defining = [own for source, own in zip(self._sources, lengths) if source.defines_length]
+        defining = [own for source, own in zip(self._sources, lengths) if source.defining_stream]
         counts = {name: all_[own] for index, own in zip(indexes, numbers) for name, all_ in index.counts.items()}
         chunks = [np.searchsorted(index.chunk_starts, own, "right") for index, own in zip(indexes, numbers)]
 

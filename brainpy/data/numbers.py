@@ -9,28 +9,30 @@ if TYPE_CHECKING:
     import pyarrow
 
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+OVERFLOW_HINT = 'precision = "double" holds it'
 MOST_DIGITS = 20
 """Those of the largest 64-bit number."""
 
 _EVERY_BYTE = 0x0101010101010101
 
 
-def number_fault(text: str, dtype: np.dtype) -> str | None:
+def number_fault(text: str) -> str | None:
     """Why `text` cannot be a value, or None if it can."""
     shown = text if len(text) <= 40 else text[:37] + "..."
     if re.fullmatch(r"[+-]?(nan(\(.*\))?|inf|infinity|1\.#(inf|ind|qnan)0*)", text, re.IGNORECASE):
         return f"'{shown}' is not a finite number"
     if not re.fullmatch(NUMBER, text):
         return f"'{shown}' is not a number"
-    if not np.isfinite(narrowed(np.array([float(text)]), dtype)[0]):
-        return f"{shown} is too large for {'double' if dtype == np.float64 else 'single'} precision"
-    return None
+    return None if np.isfinite(float(text)) else f"{shown} is too large"
 
 
 def narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The values as `dtype`; those too large for it become infinite without a warning."""
+    """The values as `dtype`. Those that are not finite become NaN, and those too large for it infinite."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return values.astype(dtype, copy=False)
+        result = values.astype(dtype)
+    if not np.isfinite(result).all():
+        result[~np.isfinite(values)] = np.nan
+    return result
 
 
 def words_of(text: np.ndarray) -> np.ndarray:
@@ -57,7 +59,7 @@ def leading_integers(words: np.ndarray, starts: np.ndarray, most: int = 24) -> t
 
 
 def parse_floats(text: np.ndarray, bounds: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The numbers at `bounds` (int32 rows of start and end, ascending); not finite where there is a fault."""
+    """The numbers at `bounds` (int32 rows of start and end, ascending); NaN where there is none."""
     # Pixels and one-hot values need no parser. A look at some tokens shows whether it pays to seek them out.
     sampled = np.diff(bounds[::61])
     if 6 * len(bounds) > len(text) and 2 * np.count_nonzero(sampled <= 3) > len(sampled):
@@ -108,4 +110,4 @@ def _cast_stretches(text: np.ndarray, bounds: np.ndarray, dtype: np.dtype) -> np
     validity = np.full(len(bounds) // 4 + 1, 0b01010101, np.uint8)
     buffers = [pa.py_buffer(array) for array in (validity, bounds.ravel(), text)]
     numbers = cast_floats(pa.Array.from_buffers(pa.binary(), 2 * len(bounds) - 1, buffers))
-    return np.ascontiguousarray(narrowed(numbers[::2], dtype))
+    return narrowed(numbers[::2], dtype)

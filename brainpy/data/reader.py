@@ -101,6 +101,12 @@ class Reader:
         passages = self._bound().epoch(epoch, epoch_size, "counting")
         return sum(len(plan.cuts) - 1 for plan in self._plan(passages, minibatch_size))
 
+    def samples_in(self, minibatch: Minibatch) -> int:
+        """A minibatch's size as `minibatchSize` counts it: in the `definesMBSize` stream, or else the longest."""
+        defining = minibatch.streams.get(self._source.defining_stream or "")
+        streams = [defining] if defining else minibatch.streams.values()
+        return int(np.max([stream.lengths for stream in streams], axis=0).sum())
+
     def validate(self) -> None:
         """Check all the data, including what `bind` leaves until it is needed: a large file's values, and images."""
         self._bound()

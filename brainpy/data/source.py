@@ -57,8 +57,8 @@ class Source(ABC):
 
     files: tuple[Path, ...]
     """Everything that the config names for it to read; the data file first."""
-    defines_length = False
-    """Whether one of its streams has `definesMBSize`."""
+    defining_stream: str | None = None
+    """The one with `definesMBSize`."""
     paged = False
     """Whether chunks are read as they are needed. Known after `scan`."""
 

@@ -54,6 +54,10 @@ class Runs:
     def sizes(self) -> np.ndarray:
         return np.ones(self.count, np.int64) if self.offsets is None else np.diff(self.offsets)
 
+    def holding(self, items: np.ndarray) -> np.ndarray:
+        """The run that each of these items lies in."""
+        return items if self.offsets is None else np.searchsorted(self.offsets, items, "right") - 1
+
     def select(self, chosen: np.ndarray) -> tuple["Runs", np.ndarray]:
         """The chosen runs, and the items in them."""
         if self.offsets is None:

@@ -1,6 +1,7 @@
 """`UCIFastReader`: a table with one sample a row, such as a spreadsheet exports."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -9,7 +10,7 @@ import numpy as np
 
 from brainpy.config import Block, Options, Value, option, options
 from brainpy.data.csv_table import CsvTable, looks_numeric
-from brainpy.data.numbers import cast_floats, narrowed, number_fault
+from brainpy.data.numbers import OVERFLOW_HINT, cast_floats, narrowed, number_fault
 from brainpy.data.source import Index, Source, StreamSpec, check_dim, input_blocks
 from brainpy.data.table import Column, Runs, Samples, Sparse, Table
 from brainpy.errors import BrainpyError, Note, Span, suggest
@@ -121,7 +122,12 @@ class _Stream:
         self.by_name = any(_position(value) is None for value in self._wanted)
 
     def labels(self) -> list[str]:
-        return read_words(self.mapping, self.given.span("label_mapping_file")) if self.mapping else []
+        if not self.mapping:
+            return []
+        span = self.given.span("label_mapping_file")
+        if not (labels := read_words(self.mapping, span)):
+            raise BrainpyError(f"'{self.mapping}' is empty: it lists no labels", span)
+        return labels
 
     def spec(self) -> StreamSpec:
         dim = max(self.given.label_dim or 0, len(self.labels())) if self.category else self.width
@@ -145,13 +151,19 @@ class _Stream:
     def _find(wanted: Value, csv: CsvTable) -> int:
         if (position := _position(wanted)) is not None:
             return position
-        matches = [number for number, name in enumerate(csv.first_row) if name == wanted.text]
-        matches = matches or [n for n, name in enumerate(csv.first_row) if name.lower() == wanted.text.lower()]
+        names, name = list(map(_composed, csv.first_row)), _composed(wanted.text)
+        matches = [number for number, each in enumerate(names) if each == name]
+        matches = matches or [number for number, each in enumerate(names) if each.lower() == name.lower()]
         if len(matches) == 1:
             return matches[0]
         message = f"'{csv.path}' has {len(matches) or 'no'} columns named '{wanted.text}'"
         hint = "give its position, from 0" if matches else suggest(wanted.text, csv.first_row)
         raise BrainpyError(message, wanted.span, hint, [Note("this is its first row", csv.span(0))])
+
+
+def _composed(text: str) -> str:
+    """Some systems store an accented letter as two characters."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _position(column: Value) -> int | None:
@@ -187,12 +199,13 @@ class _Cells:
         return self._csv.span(int(row) + self.header, position)
 
     def _has_header(self, streams: Sequence[_Stream]) -> bool:
+        """It has if no column that is read has data in the first row."""
         row = self._csv.first_row
-        if not self._numeric:
-            cells = ((row[self._positions[stream.name][0]], stream.labels()) for stream in streams)
-            return not any(cell in labels or looks_numeric(cell) for cell, labels in cells)
-        if not any(re.match(r"[+-]?[.,]?[0-9]+([.,eE]|$)|(?i:nan|inf)$", row[at]) for at in self._numeric):
-            return any(row[at] for at in self._numeric)
+        categories = [(row[self._positions[each.name][0]], each.labels()) for each in streams if each.category]
+        labelled = any(cell in labels or (not labels and looks_numeric(cell)) for cell, labels in categories)
+        numeric = any(re.match(r"[+-]?[.,]?[0-9]+([.,eE]|$)|(?i:nan|inf)$", row[at]) for at in self._numeric)
+        if not labelled and not numeric:
+            return not self._numeric or any(row[at] for at in self._numeric)
         numbers = [cell for cell in row if looks_numeric(cell)]
         counting = len(numbers) > 2 and numbers == [str(number) for number in range(len(numbers))]
         second = self._csv.row(1)
@@ -244,8 +257,10 @@ class _Cells:
             return values
         row = int(finite.argmin())
         cell, hint = cells[row].as_py(), None
-        fault = number_fault(spelt[row].as_py() if looks_numeric(cell) and "." not in cell else cell, self._dtype)
-        if not cell:
+        fault = number_fault(spelt[row].as_py() if looks_numeric(cell) and "." not in cell else cell)
+        if np.isinf(values[row]):
+            fault, hint = f"{cell} is too large for single precision", OVERFLOW_HINT
+        elif not cell:
             fault, hint = "the cell is empty", "fill in missing values, or remove their rows"
         elif looks_numeric(cell) and ("." if self._decimal == "," else ",") in cell:
             fault = f"{cell} does not have the decimal sign '{self._decimal}' of the other numbers"
@@ -257,12 +272,13 @@ class _Cells:
         raise BrainpyError(f"in {self._name(position)}, {fault}", self._span(row, position), hint)
 
     def _categories(self, stream: _Stream, position: int) -> np.ndarray:
-        import pyarrow as pa
         import pyarrow.compute as pc
 
         cells, labels = self._column(position), stream.labels()
         if stream.mapping:
-            indices = pc.index_in(cells, pa.array(labels, cells.type)).fill_null(-1).to_numpy()
+            known, distinct = {_composed(label): index for index, label in enumerate(labels)}, cells.dictionary_encode()
+            found = np.array([known.get(_composed(label), -1) for label in distinct.dictionary.to_pylist()])
+            indices = found[distinct.indices.to_numpy()]
         else:
             values = cast_floats(pc.replace_substring(cells, self._decimal, "."))
             indices = np.where((values == np.floor(values)) & (values < stream.spec().dim), values, -1)

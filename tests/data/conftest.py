@@ -1,6 +1,6 @@
 import pytest
 
-from brainpy.data import ctf, source, threads, timeline
+from brainpy.data import ctf, ctf_file, source, threads, timeline
 
 
 @pytest.fixture(autouse=True)
@@ -14,7 +14,7 @@ def either_way(request, monkeypatch):
     if request.param == "paged":
         monkeypatch.setattr(source, "LARGEST_KEPT_FILE", 0)
         monkeypatch.setattr(threads, "MOST_THREADS", 1)
-        monkeypatch.setattr(ctf, "BLOCK_BYTES", 64)
+        monkeypatch.setattr(ctf_file, "BLOCK_BYTES", 64)
         monkeypatch.setattr(ctf, "INDEXED_AT_ONCE", 100)
         monkeypatch.setattr(timeline, "LONGEST_STRETCH", 5)
     return request.param

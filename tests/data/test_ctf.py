@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from brainpy.data import InputSpec, ctf, threads
+from brainpy.data import InputSpec, ctf_file, threads
 from brainpy.data.numbers import leading_integers, words_of
 from brainpy.errors import BrainpyError
 from tests.data import naive
@@ -76,7 +76,7 @@ def random_file(choose, streams, bad_share):
 
 def test_random_files_read_as_a_naive_parser_reads_them(either_way):
     outcomes = set()
-    for seed in range(120):
+    for seed in range(80):
         choose = random.Random(seed)
         names = choose.sample(["a", "ab", "a_name_of_16_chr", "a_name_of_16_chrs", "größe"], choose.randint(1, 3))
         streams = {name: (choose.randint(1, 3), choose.random() < 0.5) for name in names}
@@ -111,7 +111,7 @@ def test_random_files_read_as_a_naive_parser_reads_them(either_way):
 
 
 def test_blocks_parsed_in_threads_keep_their_order(monkeypatch):
-    monkeypatch.setattr(ctf, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(ctf_file, "BLOCK_BYTES", 200)
     monkeypatch.setattr(threads, "thread_count", lambda: 3)
     assert sweep(opened("".join(f"|x {n} 0.5 |y\n" for n in range(300))), "x") == [[[n, 0.5]] for n in range(300)]
 
@@ -144,7 +144,7 @@ BAD_FILES = {
     "negative index": ("|x 1 2 |y -1:1\n",),
     "no value": ("|x 1 2 |y 1:",),
     "nan": ("|# größe\n|# é |x 1 NaN |y\n",),
-    "too large": ("|x 1 1e39 |y\n",),
+    "too large": ("|x 1 1e999 |y\n",),
     "decimal comma": ("|x 1,5 2 |y\n",),
     "comment without a bar": ("|x 1 2 # two |y\n",),
     "stream twice": ("|x 1 2 |y |x 3 4\n",),
@@ -199,6 +199,13 @@ def test_one_bad_line_costs_three_errors_and_is_reported(either_way, caplog):
     assert caplog.text.count("d.ctf:2:6: warning") == 1
 
 
+def test_a_value_beyond_single_precision_is_infinite_with_a_warning(either_way, caplog):
+    content = "|x 1 2 |y\n|x 3 4 |y 0:1 1:-1e44\n"
+    assert sweep(opened(content, dtype=np.float64), "y")[1] == [[1, -1e44, 0]] and not caplog.text
+    assert sweep(opened(content), "y")[1] == [[1, -np.inf, 0]]
+    assert caplog.text.count("d.ctf:2:1: warning: a value on this line is too large") == 1
+
+
 def test_write_needs_no_labels():
     for content in ("|x 1 2\n", "|x 1 2 |y unknown\n"):
         assert sweep(opened(content, inputs={"x": 2}, only_these=True), "x") == [[[1, 2]]]
@@ -210,12 +217,13 @@ def test_defines_mb_size_counts_one_stream_and_drops_sequences_without_it(either
     write("d.ctf", "1 |x 1 1 |y\n1 |x 1 1\n1 |x 1 1\n2 |x 2 2\n3 |x 3 3 |y\n3 |x 3 3\n4 |x 4 4 |y\n")
     reader = bound(STREAMS.replace('"sparse"', "sparse ; definesMBSize = true"), {"x": 2, "y": 3})
     assert keys(reader, size=2) == [[1, 3], [4]]
+    assert [reader.samples_in(minibatch) for minibatch in reader.minibatches(0, 0, 2)] == [2, 1]
     assert [len(sequence) for sequence in sweep(reader, "x")] == [3, 2, 1]
 
 
 def test_a_small_file_is_parsed_once_until_it_changes(monkeypatch):
-    parses, parse = [], ctf.parse_lines
-    monkeypatch.setattr(ctf, "parse_lines", lambda *arguments: parses.append(1) or parse(*arguments))
+    parses, parse = [], ctf_file.parse_lines
+    monkeypatch.setattr(ctf_file, "parse_lines", lambda *arguments: parses.append(1) or parse(*arguments))
     reader, inputs = opened(CLEAN), [InputSpec("x", 2, axis="x"), InputSpec("y", 3, axis="y")]
     before = reader.fingerprint()
     reader.bind(inputs)

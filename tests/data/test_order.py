@@ -1,6 +1,7 @@
 import random
 import threading
 import weakref
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -86,7 +87,7 @@ def test_truncated_minibatches_follow_the_rules(either_way, monkeypatch):
         width, size, epoch_size = choose.randint(1, 6), choose.choice([1, 8, 20, 200]), choose.choice([0, 50])
         settings = f"{composite()} ; truncationLength = {width}"
         opened = bound(settings, INPUTS, shuffle="config", outer="truncated = true")
-        chosen = naive.epoch(lambda sweep, n=len(lengths): naive.swapped(n, sweep), lengths, 1, epoch_size)
+        chosen = naive.epoch(partial(naive.swapped, len(lengths)), lengths, 1, epoch_size)
         actual = []
         for minibatch in opened.minibatches(1, epoch_size, size):
             actual.append([[] for _ in range(minibatch.pieces.row_count)])

@@ -58,6 +58,12 @@ def test_columns_by_name():
     assert sweep(reader, "y") == [[[0, 1]], [[1, 0]], [[0, 1]]]
 
 
+def test_accents_match_however_they_are_stored():
+    write("accents.txt", "chat\nb\u00eate\n")
+    blocks = 'y = { start = "esp\u00e8ce" ; labelMappingFile = accents.txt }'
+    assert sweep(opened("espe\u0300ce\nbe\u0302te\n", blocks=blocks, inputs={"y": 2}), "y") == [[[0, 1]]]
+
+
 def test_numbered_classes_and_regression():
     blocks = "x = { start = 0 ; labelDim = 3 }\ny = { start = 1 ; dim = 2 ; labelType = regression }"
     reader = opened("2 0.5 6\n0 7 8\n", blocks=blocks, inputs={"x": 3, "y": 2})
@@ -100,6 +106,7 @@ def test_messages(snapshot):
         "text in a column": (HEADER + CLEAN + '\n5,"n/a",dog\n',),
         "empty cell": (CLEAN + "5,,dog\n",),
         "nan": ("1 2 cat\n3   NaN dog\n",),
+        "missing value in the first row": ("n/a,n/a,cat\n" + CLEAN,),
         "short row": (CLEAN + "5,6\n",),
         "long row": ("1 2 cat\n3 4 5 cat\n",),
         "unknown label": (HEADER + CLEAN + "5,6,Dog\n",),
