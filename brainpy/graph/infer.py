@@ -174,5 +174,5 @@ def _undetermined(node: Node) -> BrainpyError:
         hint = "state it as the first argument, as in PastValue (300, h)"
     else:
         hint = f"state the sizes: Inferred ({INFERRED}) works only where the operation that reads it tells them"
-    so_far = f" beyond {show_shape(node.shape)}" if any(node.shape or ()) else ""
+    so_far = f" beyond {show_shape(node.shape)}" if node.shape and any(node.shape) else ""
     return BrainpyError(f"cannot infer the shape of {label(node)}{so_far}", node.span, hint)

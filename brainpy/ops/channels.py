@@ -24,7 +24,6 @@ from brainpy.ops.shapes import RowStack, TransposeDimensions
 from brainpy.ops.values import Scope, Value
 from brainpy.ops.windows import TURNED, Window
 
-
 CHUNK = 16
 """Samples in each part of a kernel's gradient."""
 

@@ -11,7 +11,6 @@ from brainpy.graph.node import INFERRED, Node, Shape, is_known
 from brainpy.graph.op import Op
 from brainpy.ops.build import apply, minus, plus, reshaped, times
 from brainpy.ops.leaves import constant
-from brainpy.ops.reductions import first_maximum
 from brainpy.ops.registry import op
 from brainpy.ops.rules import complete_each_other, require_same_size, require_scalar
 from brainpy.ops.values import OneHot, Scope, Value
@@ -70,21 +69,23 @@ def _softmax_cross_entropy(labels: Any, z: jax.Array) -> jax.Array:
 
 
 def _softmax_cross_entropy_forward(labels: Any, z: jax.Array) -> tuple[jax.Array, tuple[Any, ...]]:
+    """The exponentials are kept: reading them again is faster than computing them again."""
     top = z.max()
-    log_sum = jnp.log(jnp.exp(z - top).sum())
+    weights = jnp.exp(z - top)
+    total = weights.sum()
     if isinstance(labels, OneHot):
-        loss = labels.value * (top - jnp.take(z, labels.index, mode="clip") + log_sum)
-    else:
-        loss = (labels * (top - z + log_sum)).sum()
-    return loss, (labels, z, top, log_sum)
+        surprise = top - jnp.take(z, labels.index, mode="clip") + jnp.log(total)
+        return labels.value * surprise, (labels, weights, total, None)
+    surprise = top - z + jnp.log(total)
+    return (labels * surprise).sum(), (labels, weights, total, surprise)
 
 
 def _softmax_cross_entropy_backward(saved: tuple[Any, ...], gradient: jax.Array) -> tuple[Any, jax.Array]:
-    labels, z, top, log_sum = saved
-    log_p = z - top - log_sum
+    labels, weights, total, surprise = saved
+    scaled = weights * (gradient / total)
     if isinstance(labels, OneHot):
-        return None, gradient * (jnp.exp(log_p) - labels.dense().reshape(-1))
-    return -gradient * log_p, gradient * (jnp.exp(log_p) - labels)
+        return None, scaled.at[labels.index].add(-gradient * labels.value, mode="clip")
+    return gradient * surprise, scaled - gradient * labels
 
 
 _softmax_cross_entropy.defvjp(_softmax_cross_entropy_forward, _softmax_cross_entropy_backward)
@@ -111,10 +112,12 @@ class ClassificationError(Criterion):
             # Unless the one value is positive, the first maximum is the first zero.
             label = jnp.where(labels.value > 0, labels.index, (labels.value < 0) & (labels.index == 0))
         else:
-            label = first_maximum(labels)
+            label = labels.argmax()
         score = jnp.take(z, label, mode="clip")
         ahead = ~(z <= score) | ((z == score) & (jnp.arange(z.size) < label))
-        return (ahead.astype(z.dtype).sum() >= (top_n[0].reshape(()) if top_n else 1)).astype(z.dtype).reshape(1)
+        # Bytes, since XLA writes the comparisons out before it reduces them.
+        wrong = ahead.astype(z.dtype).sum() >= top_n[0].reshape(()) if top_n else ahead.astype(jnp.uint8).max()
+        return wrong.astype(z.dtype).reshape(1)
 
 
 @op("CrossEntropy")

@@ -244,11 +244,4 @@ class Hardmax(Op):
 
     def lower(self, node: Node, *inputs: Any) -> Any:
         (x,) = inputs
-        return jax.nn.one_hot(first_maximum(x), math.prod(node.dims), dtype=x.dtype).reshape(node.array_shape)
-
-
-def first_maximum(x: jax.Array) -> jax.Array:
-    """`argmax` of the flattened sample as two plain reductions, which a CPU runs in vector registers."""
-    flat = jax.lax.stop_gradient(x).reshape(-1)
-    places = jnp.arange(flat.size, dtype=jnp.float32 if flat.size < 2**24 else jnp.int32)
-    return jnp.where(flat == flat.max(), places, flat.size - 1).min().astype(jnp.int32)
+        return jax.nn.one_hot(x.argmax(), math.prod(node.dims), dtype=x.dtype).reshape(node.array_shape)

@@ -51,8 +51,10 @@ class Run:
         self.parameters = self.program.parameters()
         self._double = dtype == np.float64
         streams = {source.name: source.stream for source in self.program.inputs}
-        streams = {name: Stream(given.lengths, given.samples.astype(dtype)) for name, given in streams.items()}
-        self._packed = Packer(self.program).pack(Minibatch(streams))
+        if not self._double:
+            streams = {name: Stream(given.lengths, given.samples.astype(dtype)) for name, given in streams.items()}
+        with jax.enable_x64(self._double):
+            self._packed = Packer(self.program).pack(Minibatch(streams))
         self._run, self._gradients = (
             jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
             for function in (self.program.run, self.program.gradients)

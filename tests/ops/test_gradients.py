@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from brainpy.compiler import Training
+from brainpy.minibatch import SparseRows
 from brainpy.ops import OPERATIONS, constant
 from brainpy.ops.build import apply, plus, times
 from tests.ops.support import Run, assert_close, data, learnable, wave
@@ -147,7 +148,16 @@ FLAT = {
     **{name: lambda o, name=name: apply(name, o.x(3)) for name in ("Floor", "Hardmax", "StopGradient")},
     **{
         name: lambda o, name=name: apply(name, o.x(3), o.x(3))
-        for name in "ClassificationError EditDistanceError Equal Greater GreaterEqual Less LessEqual NotEqual".split()
+        for name in [
+            "ClassificationError",
+            "EditDistanceError",
+            "Equal",
+            "Greater",
+            "GreaterEqual",
+            "Less",
+            "LessEqual",
+            "NotEqual",
+        ]
     },
     "ReduceElements Argmax": reduction("Argmax", 1),
     "RandomSample": lambda o: plus(
@@ -206,6 +216,20 @@ def test_softmax_cross_entropy_has_the_same_rule_for_labels_that_do_not_sum_to_o
     z, y = np.array([0.5, -1, 2]), np.array([2.0, 0, 1])
     gradient = gradient_at(z, lambda z: apply("CrossEntropyWithSoftmax", data([y]), z))
     assert_close(gradient, np.exp(z) / np.exp(z).sum() - y)
+
+
+def test_sparse_labels_give_what_dense_ones_do():
+    def run(sparse):
+        y = labels([0, 0, 2], [1, 0, 0], [0, 0, 0], [0, -1, 0], [0, 1, 0])
+        if sparse:
+            rows, indices = y.stream.samples.nonzero()
+            y.stream.samples = SparseRows(np.searchsorted(rows, range(6)), indices, y.stream.samples[rows, indices], 3)
+        z = Operands().x(3)
+        return Run(plus(apply("CrossEntropyWithSoftmax", y, z), apply("ClassificationError", y, z))).gradients()
+
+    (sparse, sparse_total), (dense, dense_total) = run(True), run(False)
+    assert_close(sparse_total, dense_total)
+    assert_close(list(sparse.values()), list(dense.values()))
 
 
 def test_weighted_logistic_leaves_the_scaling_of_its_weights_out_of_the_gradient():
