@@ -1,6 +1,7 @@
 """The `train` action."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -42,10 +43,11 @@ class Train(Action):
         self.files = ModelFiles(self.sgd.model_path)
         self.parallel = sgd.read(ParallelBlock).parallel_train if run.parallel_train else None
         if not run.parallel_train:
-            sgd.get("parallelTrain")
-        self.reader = open_reader(block.block("reader"), dtype=run.dtype, seed=run.seed, shuffle="config")
+            sgd.get("parallelTrain")  # Ignored by design, so not to be reported as unused.
+        opened = partial(open_reader, dtype=run.dtype, seed=run.seed, shuffle="config")
+        self.reader = opened(block.block("reader"))
         validation = block.optional_block("cvReader")
-        self.validation = validation and open_reader(validation, dtype=run.dtype, seed=run.seed, shuffle="config")
+        self.validation = opened(validation) if validation else None
         consistency.check_sgd(self.sgd, run.dtype)
         consistency.check_truncation(self.sgd, self.reader.truncation_length)
         if self.parallel:
@@ -75,7 +77,7 @@ class Train(Action):
         listed = [node for node in network.groups["feature"] + network.groups["label"] if node.op.is_input]
         self.run.bind_inputs(self.reader, listed + inputs_under(nodes + awaiting_statistics(network.nodes)))
         if self.validation:
-            self.run.bind_inputs(self.validation, inputs_under(nodes))
+            self.run.bind_inputs(self.validation, listed + inputs_under(nodes))
         return Job(self.sgd, network, nodes, self.reader, self.run.seed)
 
     def _newest(self) -> Saved | None:

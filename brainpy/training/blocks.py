@@ -12,7 +12,7 @@ import numpy as np
 from brainpy.compiler import Training
 from brainpy.minibatch import Minibatch
 from brainpy.training.evaluation import Progress, one_behind
-from brainpy.training.job import Cue, Job, Pace, minibatch_samples
+from brainpy.training.job import Cue, Job, Pace, is_empty
 from brainpy.training.learner import Arrays, State
 from brainpy.training.options import AveragingOptions, BlockMomentumOptions
 from brainpy.training.split import Splitter, Sums, sparse_sums
@@ -98,9 +98,7 @@ class BlockSteps:
             carries: dict[int, Any] = {}
             for minibatch in minibatches:
                 shares = self._splitter.shares(minibatch, pace)
-                samples = [
-                    sum(job.padded_samples(one) for one in own if minibatch_samples(one)) for own in zip(*shares)
-                ]
+                samples = [sum(job.padded_samples(one) for one in own if not is_empty(one)) for own in zip(*shares)]
                 cues = jax.tree.map(lambda x: x.repeat(team.size, axis=0), pace.cues([minibatch], 1))
                 cues.numbers[:, -1] = samples
                 cue = team.deal(cues)

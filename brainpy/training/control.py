@@ -12,13 +12,14 @@ from brainpy.training.report import Totals
 from brainpy.training.schedule import listed_epochs
 
 
-def _adjusts(sgd: SgdOptions, epoch: int) -> bool:
-    """Whether the rate is looked at after this epoch, counted from 1."""
-    return sgd.auto_adjust.after_epoch and epoch > listed_epochs(sgd) and epoch % sgd.auto_adjust.interval == 0
+def roll_back_target(sgd: SgdOptions, epoch: int) -> int | None:
+    """The last epoch before the interval that this one lies in, if that interval may be undone.
 
-
-def may_roll_back(sgd: SgdOptions, epoch: int) -> bool:
-    return _adjusts(sgd, epoch) and sgd.auto_adjust.load_best_model
+    One that starts with a listed rate may not: it would be repeated just as it was.
+    """
+    adjust = sgd.auto_adjust
+    target = (epoch - 1) // adjust.interval * adjust.interval
+    return target if adjust.after_epoch and adjust.load_best_model and target >= listed_epochs(sgd) else None
 
 
 def controlling_value(sgd: SgdOptions, training: Totals, validation: Totals | None) -> float:
@@ -36,7 +37,7 @@ def judge(sgd: SgdOptions, history: History, value: float) -> tuple[float, float
         return None
     current, before = sum(history.interval_criteria) / len(history.interval_criteria), history.previous_criterion
     history.interval_criteria, history.previous_criterion = [], current
-    return (current, before) if _adjusts(sgd, history.epoch) else None
+    return (current, before) if sgd.auto_adjust.after_epoch and history.epoch > listed_epochs(sgd) else None
 
 
 def is_worse(current: float, before: float | None) -> bool:

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -82,9 +82,9 @@ class Job:
 class Cue(NamedTuple):
     """One minibatch's traced settings; or, with a leading axis, those of several."""
 
-    numbers: np.ndarray
+    numbers: Any
     """The rate, the logarithm of the momentum, and the padded number of samples."""
-    words: np.ndarray
+    words: Any
     """The random key, which depends on nothing but the seed, the epoch and the minibatch's number."""
 
     @property
@@ -128,6 +128,5 @@ class Pace:
         return cues
 
 
-def minibatch_samples(minibatch: Minibatch) -> int:
-    """Those of its longest stream."""
-    return max(int(stream.lengths.sum()) for stream in minibatch.streams.values())
+def is_empty(minibatch: Minibatch) -> bool:
+    return not any(len(stream.lengths) for stream in minibatch.streams.values())

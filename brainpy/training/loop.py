@@ -20,7 +20,7 @@ from brainpy.training import control, metrics, search, workers
 from brainpy.training.checkpoint import History
 from brainpy.training.evaluation import Evaluator
 from brainpy.training.gradient_check import check_gradients
-from brainpy.training.job import Job, Pace, minibatch_samples
+from brainpy.training.job import Job, Pace
 from brainpy.training.learner import State
 from brainpy.training.methods import Methods
 from brainpy.training.model_files import Saved, Stamp
@@ -62,9 +62,8 @@ class Trainer:
         self._job.restore_layouts(self.history.layouts)
         if sgd.gradient_check:
             first = next(self._job.reader.minibatches(0, 0, sgd.minibatch_size[0]))
-            check_gradients(
-                self._job, self.state.parameters, first, epoch_settings(sgd, self.history.epoch, 0).training
-            )
+            training = epoch_settings(sgd, self.history.epoch, 0).training
+            check_gradients(self._job, self.state.parameters, first, training)
         while max(self.history.epoch, self.history.stopped_of) < sgd.max_epochs:
             if epoch := self._plan():
                 self._run_epoch(epoch)
@@ -75,7 +74,7 @@ class Trainer:
                 return self._copy_best()
         copies = self._copy_best()
         kept = self._stopping.kept_epoch(self.history)
-        self._store.finish(kept, early=kept != sgd.max_epochs or self.history.epoch != kept)
+        self._store.finish(kept, early=kept < sgd.max_epochs)
         return [sgd.model_path, *copies]
 
     @property
@@ -113,9 +112,15 @@ class Trainer:
             totals.add(rows)
             check_finite(rows, totals.nodes[0].name, epoch.index, 0)
 
-        minibatches = _until(self._minibatches(epoch), search.trial_samples(self._sgd, epoch.index))
+        def minibatches() -> Iterator[Minibatch]:
+            left = search.trial_samples(self._sgd, epoch.index)
+            for minibatch in self._minibatches(epoch):
+                yield minibatch
+                if (left := left - self._job.reader.samples_in(minibatch)) < 0:
+                    return
+
         try:
-            self._methods.steps(epoch).train(self.state, minibatches, Pace(self._job, epoch), progress)
+            self._methods.steps(epoch).train(self.state, minibatches(), Pace(self._job, epoch), progress)
             value = totals.values[0]
         except Diverged:
             value = math.inf
@@ -127,24 +132,21 @@ class Trainer:
 
     def _run_epoch(self, epoch: Epoch) -> None:
         sgd, history, number = self._sgd, self.history, epoch.index + 1
-        history.rate = epoch.rate
+        history.rate, target = epoch.rate, control.roll_back_target(sgd, number)
         try:
             state, training, rate, seconds = self._train(epoch)
             validation = self._validate(state, epoch)
         except Diverged as diverged:
-            interval_end = number + -number % sgd.auto_adjust.interval
-            if not control.may_roll_back(sgd, interval_end) or interval_end - sgd.auto_adjust.interval < listed_epochs(
-                sgd
-            ):
+            if target is None:
                 raise self._divergence(diverged) from None
             log.warn(str(diverged))
-            return self._roll_back(interval_end, math.nan, None)
+            return self._roll_back(target, math.nan, None)
         history.epoch, history.layouts = number, self._job.layouts()
         history.samples_seen += training.samples
         history.minibatches_seen += training.minibatches
         verdict = control.judge(sgd, history, control.controlling_value(sgd, training, validation))
-        if verdict and control.may_roll_back(sgd, number) and control.is_worse(*verdict):
-            return self._roll_back(number, *verdict)
+        if verdict and target is not None and control.is_worse(*verdict):
+            return self._roll_back(target, *verdict)
         if verdict:
             control.adjust_rate(sgd, history, *verdict)
         if validation and sgd.save_best_model_per_criterion:
@@ -202,10 +204,8 @@ class Trainer:
         log.info(f"Finished Epoch[{epoch.index + 1:2d} of {self._sgd.max_epochs}]: [Validate] {totals.items()}")
         self._monitor.plot("summary/test_", totals, epoch.index + 1)
         if not math.isfinite(totals.values[0]):
-            name = totals.nodes[0].name
-            raise Diverged(
-                f"the criterion '{name}' is NaN or infinite on the cvReader's data in epoch {epoch.index + 1}"
-            )
+            where = f"on the cvReader's data in epoch {epoch.index + 1}"
+            raise Diverged(f"the criterion '{totals.nodes[0].name}' is NaN or infinite {where}")
         return totals
 
     def _divergence(self, diverged: Diverged) -> BrainpyError:
@@ -216,25 +216,22 @@ class Trainer:
             [Note(f"the last good model is '{self._last_model}'")],
         )
 
-    def _roll_back(self, number: int, current: float, before: float | None) -> None:
-        """Go back to the start of the interval that epoch `number` ends, and lower the rate."""
+    def _roll_back(self, epoch: int, current: float, before: float | None) -> None:
+        """Go back to the end of that epoch, and lower the rate."""
         sgd, files, later = self._sgd, self._store.files, self.history
-        epoch = max(number - sgd.auto_adjust.interval, 0)
         saved = Saved(files.model(epoch), epoch, Stamp(self._store.run, epoch))
         log.info(f"Loading (rolling back to) previous model with best training-criterion value: {saved.path}.")
         self._store.wait()
         workers.wait_for_all()
         values = load_model(saved.path, sgd.span("model_path"), self._job.network.dtype).values()
-        fresh = self._job.learner.initial_state(
-            {name: values.get(name, x) for name, x in self.state.parameters.items()}
-        )
+        fresh = self._job.learner.initial_state({name: values[name] for name in self.state.parameters})
         self.state, self.history = restore(sgd, fresh, saved, find_checkpoint(files, saved))
         self.history.reducing, self.history.layouts = later.reducing, self._job.layouts()
         if self.history.rate is None:
             self.history.rate = later.rate
         control.adjust_rate(sgd, self.history, current, before)
         workers.wait_for_all()
-        self._store.roll_back(self.state, self.history, number)
+        self._store.roll_back(self.state, self.history)
         self._forget_later_records()
 
     def _forget_later_records(self) -> None:
@@ -254,11 +251,3 @@ class Trainer:
     def _copy_best(self) -> list[Path]:
         best = self._best() if self._sgd.save_best_model_per_criterion else {}
         return self._store.copy_best({name: epoch for name, (_, epoch) in best.items()})
-
-
-def _until(minibatches: Iterable[Minibatch], samples: int) -> Iterator[Minibatch]:
-    """Up to the first minibatch that takes them past so many samples."""
-    for minibatch in minibatches:
-        yield minibatch
-        if (samples := samples - minibatch_samples(minibatch)) < 0:
-            return

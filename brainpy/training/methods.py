@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from brainpy import log
+from brainpy.compiler import Training
 from brainpy.training import workers
 from brainpy.training.blocks import BlockSteps
 from brainpy.training.job import Job
@@ -37,12 +38,14 @@ class Methods:
         return self._parallel is not None and epoch.index + 1 >= self._parallel.parallelization_start_epoch
 
     def steps(self, epoch: Epoch) -> Steps:
-        kind, *settings = choice = (*self._choose(epoch), epoch.training)
+        make, *settings = self._choose(epoch)
+        choice = (make, epoch.training, *settings)
         if choice not in self._made:
-            self._made[choice] = kind(self._job, epoch.training, *settings[:-1])
+            self._made[choice] = make(self._job, epoch.training, *settings)
         return self._made[choice]
 
     def _choose(self, epoch: Epoch) -> tuple[Callable[..., Steps], *tuple[Any, ...]]:
+        """What makes the steps, and its arguments after the job and the `Training`."""
         if self._parallel and self.is_parallel(epoch):
             if self._parallel.parallelization_method == "ModelAveragingSGD":
                 return BlockSteps, self._team, self._parallel.model_averaging
@@ -56,6 +59,6 @@ class Methods:
         return (_alone,) if subminibatches(self._job.sgd, epoch.minibatch_size) > 1 else (SerialSteps,)
 
 
-def _alone(job: Job, training: Any) -> Steps:
+def _alone(job: Job, training: Training) -> Steps:
     """Sub-minibatches on the current device."""
     return SharedSteps(job, training, Team(list(jax.device_put(0).devices())))

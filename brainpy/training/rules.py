@@ -5,13 +5,13 @@ parameter, `r` the rate, `n` the number of samples and `m` the momentum over the
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 
-Rule = optax.GradientTransformationExtraArgs
+Rule: TypeAlias = optax.GradientTransformationExtraArgs
 RuleState = dict[str, jax.Array]
 
 FS_ADAGRAD_LARGEST_GAIN = 10
@@ -140,7 +140,7 @@ def adam(beta2: float, epsilon: float, weight_decay: float = 0.0) -> Rule:
     """optax's Adam on `g/n`: `w −= r·(v̂/(√â + ε) + weight_decay·w)`. β₁ is the momentum for a minibatch."""
 
     def update(g: jax.Array, w: jax.Array, step: Step, velocity: Any, squares: Any, steps: Any) -> Any:
-        scale = optax.scale_by_adam(jnp.exp(step.log_momentum), beta2, epsilon)  # type: ignore[arg-type]
+        scale = optax.scale_by_adam(jnp.exp(step.log_momentum), beta2, epsilon)
         direction, state = scale.update(g / step.samples, optax.ScaleByAdamState(steps, velocity, squares))
         count, velocity, squares = state
         direction = direction + weight_decay * w if weight_decay else direction

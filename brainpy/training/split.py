@@ -14,7 +14,7 @@ from brainpy.compiler import RowGradient, Training
 from brainpy.data import share
 from brainpy.minibatch import Minibatch
 from brainpy.training.evaluation import Progress, one_behind
-from brainpy.training.job import Cue, Job, Pace, minibatch_samples
+from brainpy.training.job import Cue, Job, Pace, is_empty
 from brainpy.training.learner import Arrays, State
 from brainpy.training.options import SgdOptions
 from brainpy.training.quantize import Quantizer, quantized_sum, zero_residuals
@@ -71,9 +71,10 @@ class Splitter:
             .pack_together([one for part in shares for one in part], parameters=lambda: team.any_copy(state.parameters))
             .batch
         )
-        summed, rows = None, []
+        summed: Any = None
+        rows = []
         for index, part in enumerate(shares):
-            used = np.array([minibatch_samples(one) > 0 for one in part])
+            used = np.array([not is_empty(one) for one in part])
             if self._jointly:
                 used[:] = used.any()
             if part[0].pieces and index not in carries:
@@ -87,8 +88,8 @@ class Splitter:
             state.parameters.update(updates)
             summed = new if summed is None else self._add(summed, new)
             rows.append(sparse)
-        assert summed is not None
-        return Sums(*summed, rows)
+        dense, totals = summed
+        return Sums(dense, totals, rows)
 
 
 def merge_rows(parts: Sequence[RowGradient], height: int) -> RowGradient:

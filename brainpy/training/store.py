@@ -159,12 +159,12 @@ class Store:
 
         self.submit(task)
 
-    def roll_back(self, state: State, history: History, undone: int) -> None:
-        """Forget the epochs after `history.epoch`, up to `undone`, and keep the rate to go on with."""
+    def roll_back(self, state: State, history: History) -> None:
+        """Forget the interval after `history.epoch`, and keep the rate to go on with."""
         history = copy.deepcopy(history)
 
         def task() -> None:
-            for epoch in range(undone, history.epoch, -1):
+            for epoch in range(history.epoch + self._sgd.auto_adjust.interval, history.epoch, -1):
                 self.files.model(epoch).unlink(missing_ok=True)
                 self.files.checkpoint(epoch).unlink(missing_ok=True)
             self._write_checkpoint(state, history)

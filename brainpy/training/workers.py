@@ -94,7 +94,7 @@ def _from_environment(coordinator: str | None) -> Launch:
         rank, size = int(env["OMPI_COMM_WORLD_RANK"]), int(env["OMPI_COMM_WORLD_SIZE"])
         local_rank = int(env.get("OMPI_COMM_WORLD_LOCAL_RANK", rank))
         one_machine = int(env.get("OMPI_COMM_WORLD_LOCAL_SIZE", size)) == size
-        job = env.get("PMIX_NAMESPACE", "")
+        job = env.get("PMIX_NAMESPACE") or env.get("OMPI_MCA_orte_hnp_uri", "")
     elif "SLURM_STEP_NODELIST" in env:  # Set by srun, and not for the batch script around it.
         rank, size = int(env["SLURM_PROCID"]), int(env.get("SLURM_STEP_NUM_TASKS") or env["SLURM_NTASKS"])
         local_rank = int(env.get("SLURM_LOCALID", rank))
@@ -115,6 +115,8 @@ def start(top: TopLevel) -> None:
         return
     import jax
 
+    if jax.distributed.is_initialized():
+        return
     address = launch.coordinator
     if address and launch.one_machine:
         address = f"{LOOPBACK}:{address.rpartition(':')[2]}"
@@ -175,7 +177,7 @@ def devices() -> list[Any]:
     """One device for each worker: all devices of the chosen kind, in all processes."""
     import jax
 
-    chosen = jax.config.jax_default_device
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return list(jax.devices(getattr(chosen, "platform", chosen)))
 
 

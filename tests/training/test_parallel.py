@@ -41,7 +41,8 @@ SPARSE_MIXED = MIXED.replace(" + 0.1 .* MatrixL2Reg (E)", "")
 
 
 def method(name, settings="", start=1):
-    return f'parallelTrain = {{ parallelizationMethod = "{name}" ; parallelizationStartEpoch = {start} ; {name} = {{ {settings} }} }}'
+    keys = f'parallelizationMethod = "{name}" ; parallelizationStartEpoch = {start}'
+    return f"parallelTrain = {{ {keys} ; {name} = {{ {settings} }} }}"
 
 
 ON_DEVICES = {

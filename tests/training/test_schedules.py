@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.training import project
-from tests.training.project import Y, assert_same, epoch_lines, minibatch_rows, parameters, records, write_data
+from tests.training.project import Y, assert_same, minibatch_rows, parameters, records, write_data
 
 PLAIN = "momentumPerMB = 0 ; learningRatesPerSample = "
 
