@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -62,6 +63,8 @@ def main() -> NoReturn:
     # Importing JAX makes so many objects that, at the default threshold, collecting takes much of the start-up.
     gc.set_threshold(100_000)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = run_command_line(sys.argv[1:], owns_process=True)
     except Exception:

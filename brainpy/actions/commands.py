@@ -76,7 +76,8 @@ def find_commands(top: TopLevel, listed: Sequence[Value] | None, mistakes: Mista
     if value := top.get("type"):
         mistakes.add(BrainpyError("a top-level 'type' is an old name", value.key_span, "write precision = ..."))
     commands = []
-    for name in listed or [None]:
+    names: Sequence[Value | None] = listed or ()
+    for name in names or [None]:
         with mistakes.collecting():
             block = _command_block(top, name)
             options = block.read(CommandOptions)

@@ -188,7 +188,7 @@ def _convert(value: Value, kind: Any, declared: Option) -> Any:
                 return _convert(value, member, declared)
             except BrainpyError:
                 continue
-        raise value.mistake(_describe(kind))
+        raise value.mistake(f"one of: {_describe(kind)}")
     kind, origin = kinds[0], get_origin(kinds[0])
     if origin is Literal:
         return value.choice(get_args(kind))

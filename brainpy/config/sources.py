@@ -1,5 +1,6 @@
 """Reading config files: dropping comments and blank lines, and pasting in `include=` files."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +10,7 @@ from brainpy.config.variables import REFERENCE
 from brainpy.errors import BrainpyError, Span
 from brainpy.files import read_text, user_path
 
-LARGEST_CONFIG = 2_000_000
+LARGEST_CONFIG = 1_000_000
 """Bytes in all config files together."""
 
 _INCLUDE = "include="
@@ -23,7 +24,11 @@ def without_comment(line: str) -> str:
 
 
 def split_paths(text: Text) -> list[Text]:
-    """The paths in `a+b`, without quotes."""
+    """The paths in `a+b`, without quotes. The name of a file that exists is not split."""
+    whole = text.strip()
+    whole = whole.slice(1, -1) if whole.string[:1] == whole.string[-1:] == '"' else whole
+    if os.path.isfile(user_path(whole.string)):
+        return [whole]
     return [text.slice(*match.span()).strip() for match in re.finditer(r'[^+"]+', text.string) if match[0].strip()]
 
 

@@ -15,7 +15,7 @@ from brainpy.files import user_path
 MOST_ELEMENTS = 1_000_000
 LARGEST_INTEGER = 2**64 - 1
 
-_INTEGER = re.compile(r"([-+]?)0*([0-9]+)")
+_INTEGER = re.compile(r"([-+]?)([0-9]+)")
 _DECIMAL = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 _HEXADECIMAL = re.compile(r"[-+]?0x([0-9a-f]{1,32}(\.[0-9a-f]*)?|\.[0-9a-f]+)(p[-+]?[0-9]{1,2})?", re.IGNORECASE)
 _INFINITY = re.compile(r"([-+]?)1\.?#INF", re.IGNORECASE)
@@ -68,7 +68,7 @@ class Value:
         if not match:
             hint = "write it out in decimal digits" if _DECIMAL.fullmatch(self.text) else _number_hint(self.text)
             raise self.mistake("a whole number", hint)
-        sign, digits = match.groups()
+        sign, digits = match[1], match[2].lstrip("0") or "0"
         if len(digits) > len(str(LARGEST_INTEGER)) or int(digits) > LARGEST_INTEGER:
             raise self.mistake("a whole number that fits in 64 bits")
         return int(sign + digits)
@@ -95,7 +95,7 @@ class Value:
         raise self.mistake("one of its choices", suggest(self.text, filter(None, choices)))
 
     def path(self) -> Path:
-        if not self.text or "\0" in self.text or re.match(r"if .* then .* else ", self.text):
+        if not self.text or "\0" in self.text or (self.text.startswith("if ") and " then " in self.text):
             raise self.mistake("a path")
         return user_path(self.text)
 

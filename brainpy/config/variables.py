@@ -7,7 +7,7 @@ from brainpy.config.text import Text
 from brainpy.config.value import Value
 from brainpy.errors import BrainpyError, Note, Span, suggest
 
-MOST_INSERTED_CHARACTERS = 2_000_000
+MOST_INSERTED_CHARACTERS = 1_000_000
 LONGEST_CHAIN = 200
 
 REFERENCE = re.compile(r"\$([^\W\d][\w.\-]*)\$")

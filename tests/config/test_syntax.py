@@ -132,6 +132,12 @@ def test_arguments_and_files_count_from_left_to_right(config):
     assert top.config_folders == (Path.cwd(),)
 
 
+def test_a_plus_in_an_existing_path_is_no_separator(config):
+    Path("c++").mkdir()
+    Path("c++/a.cntk").write_text("k = 1")
+    assert config("", 'configFile="c++/a.cntk"').get("k").text == "1"
+
+
 def test_the_source_map_follows_comments_and_variables(config):
     top = config("inner = 77\n\nT = {  # note\n  net = { a = $outer$ + b }\n}", "outer=1+$inner$")
     value = top.block("T").get("net")
@@ -152,7 +158,7 @@ def test_deep_nesting_within_the_limit_is_fine(config):
         ("k = $v0$\n" + "".join(f"v{i} = $v{i + 1}$\n" for i in range(300)) + "v300 = x", "more than 200 deep"),
         ("k = 1*999999:2*2", "more than 1,000,000 elements"),
         ("k = 1*" + "9" * 5000, "64 bits"),
-        ("k = 1\n" * 400_000, "larger than 2,000,000 bytes"),
+        ("k = 1\n" * 200_000, "larger than 1,000,000 bytes"),
     ],
     ids=["nesting", "expansion", "chain", "elements", "count", "size"],
 )
