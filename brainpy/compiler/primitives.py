@@ -1,4 +1,4 @@
-"""The compiler's own operations, which `rewrite` and `cells` put in place of others. Models never hold them."""
+"""The compiler's own operations, which `rewrite` and `streamline` put in place of others. Models never hold them."""
 
 import math
 from collections.abc import Mapping
@@ -91,6 +91,23 @@ class TakeSteps(Primitive):
     def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> Any:
         steps, source = inputs
         return _take(source, layout_of(node, scope.layouts).sequence, steps.array.ravel().astype(jnp.int32))
+
+
+@dataclass(frozen=True)
+class TakeWindow(Primitive):
+    """`TakeSteps` at several distances back, side by side, with zeros for steps outside the sequence."""
+
+    shifts: tuple[int, ...]
+
+    def lower_minibatch(self, node: Node, scope: Scope, *inputs: Value) -> Any:
+        steps, source = inputs
+        assert source.layout is not None
+        sequence = layout_of(node, scope.layouts).sequence[:, None]
+        position = steps.array.reshape(-1, 1).astype(jnp.int32) - np.array(self.shifts, np.int32)
+        inside = (position >= 0) & (position < source.layout.lengths[sequence])
+        taken = _take(source, sequence, position)
+        taken = jnp.where(inside.reshape(inside.shape + (1,) * (taken.ndim - 2)), taken, 0)
+        return jnp.moveaxis(taken, 1, max(1, taken.ndim - 2)).reshape(-1, *node.array_shape)
 
 
 @dataclass(frozen=True)

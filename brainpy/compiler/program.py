@@ -12,11 +12,12 @@ import numpy as np
 from brainpy.compiler import delays, sparse
 from brainpy.compiler.axes import Axes
 from brainpy.compiler.batch import Batch
-from brainpy.compiler.cells import streamline
+from brainpy.compiler.cell import Cell
 from brainpy.compiler.lowering import as_rows, lower
 from brainpy.compiler.primitives import Selected, layout_of
-from brainpy.compiler.recurrence import Cell, run_loop
+from brainpy.compiler.recurrence import run_loop
 from brainpy.compiler.rewrite import rewrite
+from brainpy.compiler.streamline import streamline
 from brainpy.graph.loops import Loop, schedule
 from brainpy.graph.node import Network, Node, reachable
 from brainpy.ops.channels import turn_images

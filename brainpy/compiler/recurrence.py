@@ -1,11 +1,11 @@
-"""Running a loop of the graph step by step, and its gradient.
+"""Running a loop of the graph, and its gradient.
 
 Automatic differentiation would add a whole outer product to each weight's gradient at every step, and keep every
 intermediate value. Here the forward pass keeps only the delays' values and the products' operands and results. The
 backward pass redoes the cheap element-wise work from those, and each weight's gradient is one product afterwards.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,51 +16,22 @@ from jax import lax
 
 from brainpy.compiler import sparse
 from brainpy.compiler.batch import Lanes
+from brainpy.compiler.cell import Cell, Multiply
 from brainpy.compiler.delays import beyond_edge
-from brainpy.compiler.lowering import lower, needs_all_rows, per_row
-from brainpy.compiler.primitives import Move, Positional, StepProduct, layout_of
-from brainpy.errors import BrainpyError
-from brainpy.graph.loops import Loop
+from brainpy.compiler.lowering import per_row
+from brainpy.compiler.primitives import Move, layout_of
+from brainpy.compiler.sweep import Step, sweep
 from brainpy.graph.node import Node
 from brainpy.ops.values import Layout, Scope, Value
 
 Arrays = list[jax.Array]
-Multiply = Callable[[int, jax.Array], jax.Array]
-
-
-@dataclass(frozen=True, eq=False)
-class Cell:
-    """One step of a loop, and what passes between it and the rest of the graph."""
-
-    loop: Loop
-    outputs: list[Node]
-    products: list[Node]
-    outside: list[Node]
-    """What its nodes read from outside, apart from the products' weights and addends and the delays' fills."""
-
-    @staticmethod
-    def of(loop: Loop, wanted: set[Node], training: bool) -> "Cell":
-        """`wanted` holds the nodes whose values are needed after the loop."""
-        members = set(loop.nodes)
-        products = [node for node in loop.nodes if isinstance(node.op, StepProduct)]
-        ordinary = [node for node in loop.nodes if not node.op.delay and not isinstance(node.op, StepProduct)]
-        for node in ordinary:
-            if needs_all_rows(node, training) and not node.op.works_per_step and not isinstance(node.op, Move):
-                raise BrainpyError(
-                    f"{node.op.name} '{node.name}' works on whole minibatches, so it cannot be part of a loop",
-                    node.span,
-                    "apply it to the loop's input or output",
-                )
-        outside = dict.fromkeys(source for node in ordinary for source in node.inputs if source not in members)
-        return Cell(loop, [node for node in loop.nodes if node in wanted], products, list(outside))
 
 
 class _Operands(NamedTuple):
-    """All that a loop reads and can have a gradient for. Arrays with an axis have a row for each of its rows."""
+    """All that a loop reads and can have a gradient for."""
 
-    outside: Arrays
-    fills: Arrays
-    """For each delay; of one row if the same for all."""
+    given: Arrays
+    """The cell's outside values, then each delay's fill."""
     matrices: Arrays
     addends: list[jax.Array | None]
 
@@ -69,6 +40,8 @@ class _Schedule(NamedTuple):
     lanes: Lanes
     edges: Arrays
     """For each delay, the rows in which it gives its fill."""
+    lookups: list[jax.Array | None]
+    """For a given value that has one row a sequence, which of them each of the loop's rows takes."""
     key: jax.Array | None
 
 
@@ -76,57 +49,36 @@ class _Kept(NamedTuple):
     """What the backward pass needs from the forward pass, row by row."""
 
     delayed: Arrays
+    factors: Arrays
     results: Arrays
-    operands: Arrays
 
 
 def run_loop(
     cell: Cell, values: Mapping[Node, Value], fills: Arrays, lanes: Lanes, scope: Scope, plain: bool = False
 ) -> Arrays:
-    """The rows of `cell.outputs`. With `plain`, gradients are left to automatic differentiation."""
+    """The rows of `cell.outputs`. A fill has one row or all. `plain` leaves gradients to automatic differentiation."""
     layout = layout_of(cell.loop.nodes[0], scope.layouts)
+    outside = [_outside_value(node, values, layout) for node in cell.outside]
     operands = _Operands(
-        [jnp.asarray(sparse.dense(values[node].array)) for node in cell.outside],
-        fills,
+        [jnp.asarray(sparse.dense(array)) for array, _ in outside] + fills,
         [values[node.inputs[0]].array for node in cell.products],
-        [values[node.inputs[2]].array if len(node.inputs) == 3 else None for node in cell.products],
+        [
+            _zero_padding(layout, values[node.inputs[2]].array) if len(node.inputs) == 3 else None
+            for node in cell.products
+        ],
     )
-    schedule = _Schedule(lanes, [beyond_edge(node.op.delay, layout) for node in cell.loop.delays], scope.key)
-    walk = _Walk(cell, len(layout.mask), Scope(scope.dtype, scope.training, None, {}))
+    edges = [beyond_edge(node.op.delay, layout) for node in cell.loop.delays]
+    schedule = _Schedule(lanes, edges, [lookup for _, lookup in outside] + [None] * len(fills), scope.key)
+    varies = [bool(node.axis) for node in cell.outside] + [len(fill) > 1 for fill in fills]
+    walk = _Walk(cell, len(layout.mask), varies, Scope(scope.dtype, scope.training, None, {}))
     return (_outputs.fun if plain else _outputs)(walk, operands, schedule)
 
 
-@dataclass(frozen=True)
-class _Step:
-    """The run of rows that one step covers. Those past its last lane in use belong to later steps."""
-
-    number: jax.Array
-    first: jax.Array
-    in_use: jax.Array
-
-    def read(self, rows: jax.Array) -> jax.Array:
-        return lax.dynamic_slice_in_dim(rows, self.first, len(self.in_use), allow_negative_indices=False)
-
-    def only_used(self, new: jax.Array, otherwise: Any) -> jax.Array:
-        return jnp.where(self.in_use.reshape((-1,) + (1,) * (new.ndim - 1)), new, otherwise)
-
-    def write(self, rows: jax.Array, new: jax.Array, descending: bool) -> jax.Array:
-        # Going up, later steps overwrite what spills over into their rows.
-        new = self.only_used(new, self.read(rows)) if descending else new
-        return lax.dynamic_update_slice_in_dim(rows, new, self.first, 0, allow_negative_indices=False)
-
-
-def _sweep(body: Callable[[_Step, Any], Any], state: Any, lanes: Lanes, descending: bool) -> Any:
-    count = len(lanes.offsets) - 1 if lanes.fixed else lanes.steps
-
-    def advance(index: jax.Array, state: Any) -> Any:
-        number = count - 1 - index if descending else index
-        first, end = lax.dynamic_slice_in_dim(lanes.offsets, number, 2, allow_negative_indices=False)
-        return body(_Step(number, first, jnp.arange(lanes.width) < end - first), state)
-
-    if lanes.fixed:
-        return lax.scan(lambda state, index: (advance(index, state), None), state, jnp.arange(count))[0]
-    return lax.fori_loop(0, count, advance, state)
+def _outside_value(node: Node, values: Mapping[Node, Value], layout: Layout) -> tuple[Any, jax.Array | None]:
+    """An array and its lookup. What is the same at every step, as attention's memory is, is not copied to each."""
+    if node.op == Move("single") and (source := values[node.inputs[0]]).layout:
+        return source.array, source.layout.locate(layout.sequence, 0 * layout.position)
+    return values[node].array, None
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +87,8 @@ class _Walk:
 
     cell: Cell
     rows: int
+    varies: list[bool]
+    """For each given value, whether it differs from row to row."""
     scope: Scope
 
     def zeros(self, node: Node, *leading: int) -> jax.Array:
@@ -144,97 +98,101 @@ class _Walk:
         """For each delay, the values on their way through it, the oldest first."""
         return [self.zeros(node, abs(node.op.delay), lanes.width) for node in self.cell.loop.delays]
 
-    def read(self, step: _Step, operands: _Operands) -> tuple[Arrays, Arrays]:
-        """This step's part of the outside values and of the fills."""
-        outside = [step.read(array) if node.axis else array for node, array in zip(self.cell.outside, operands.outside)]
-        return outside, [fill if len(fill) == 1 else step.read(fill) for fill in operands.fills]
+    def read(self, step: Step, given: Arrays, schedule: _Schedule) -> Arrays:
+        def part(array: jax.Array, varies: bool, lookup: jax.Array | None) -> jax.Array:
+            if lookup is not None:
+                return array.at[step.read(lookup)].get(mode="promise_in_bounds")
+            return step.read(array) if varies else array
+
+        return list(map(part, given, self.varies, schedule.lookups))
+
+    def add(self, step: Step, totals: Arrays, gradients: Arrays, schedule: _Schedule) -> Arrays:
+        """The reverse of `read`."""
+
+        def added(total: jax.Array, gradient: jax.Array, varies: bool, lookup: jax.Array | None) -> jax.Array:
+            if lookup is not None:
+                return total.at[step.read(lookup)].add(gradient, mode="promise_in_bounds")
+            return step.write(total, gradient) if varies else total + gradient
+
+        return list(map(added, totals, gradients, self.varies, schedule.lookups))
 
     def compute(
-        self, step: _Step, schedule: _Schedule, due: Arrays, outside: Arrays, fills: Arrays, multiply: Multiply
+        self, step: Step, schedule: _Schedule, due: Arrays, given: Arrays, multiply: Multiply
     ) -> dict[Node, Any]:
         """The value of each node in this step, given the values `due` out of the delays."""
         cell = self.cell
+        known = dict(zip(cell.outside, given))
+        for node, value, fill, edge in zip(cell.loop.delays, due, given[len(cell.outside) :], schedule.edges):
+            known[node] = jnp.where(per_row(step.read(edge) | ~step.in_use, node), fill, value)
         key = None if schedule.key is None else jax.random.fold_in(schedule.key, step.number)
-        scope = replace(self.scope, key=key)
-        lane = jnp.arange(len(step.in_use))
-        layout = Layout(step.in_use, lane, 0 * lane, step.in_use.astype(lane.dtype), lane, lane)
-        arrays: dict[Node, Any] = dict(zip(cell.outside, outside))
-        for node in cell.outside:
-            if isinstance(node.op, Positional) and node.axis is None:
-                arrays[node] = node.op.lower_minibatch(node, scope)
-        for node, value, fill, edge in zip(cell.loop.delays, due, fills, schedule.edges):
-            arrays[node] = jnp.where(per_row(step.read(edge) | ~step.in_use, node), fill, value)
-        for node in (node for node in cell.loop.nodes if not node.op.delay):
-            if isinstance(node.op, StepProduct):
-                arrays[node] = multiply(cell.products.index(node), arrays[node.inputs[1]])
-            elif isinstance(node.op, Move):
-                arrays[node] = arrays[node.inputs[0]]
-            else:
-                inputs = [Value(arrays[source], layout if source.axis else None) for source in node.inputs]
-                arrays[node] = lower(node, inputs, scope)
-        return arrays
+        return cell.compute(known, step.in_use, multiply, replace(self.scope, key=key))
 
     def forward(self, operands: _Operands, schedule: _Schedule, keep: bool) -> tuple[Arrays, _Kept]:
         cell, delays = self.cell, self.cell.loop.delays
         factors = [node.inputs[1] for node in cell.products]
-        stored = list(dict.fromkeys(cell.outputs + (delays + cell.products + factors if keep else [])))
+        stored = list(dict.fromkeys(cell.outputs + (delays + factors if keep else [])))
 
-        def body(step: _Step, state: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
-            queues, buffers = state
+        def body(step: Step, state: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Arrays, Arrays]:
+            queues, buffers, results = state[0], state[1], list(state[2])
 
             def multiply(index: int, rows: jax.Array) -> jax.Array:
                 matrix, addend = operands.matrices[index], operands.addends[index]
                 result = (rows.reshape(-1, len(matrix)) @ matrix).reshape(len(rows), -1, matrix.shape[1])
-                return result if addend is None else result + step.read(addend)
+                if not keep:
+                    return result if addend is None else result + step.read(addend)
+                # A kept result takes the place of its addend. Reading it back keeps XLA from copying the buffer.
+                results[index] = step.replace(results[index], result + step.read(results[index]))
+                return step.read(results[index])
 
-            arrays = self.compute(step, schedule, [queue[0] for queue in queues], *self.read(step, operands), multiply)
+            due = [queue[0] for queue in queues]
+            arrays = self.compute(step, schedule, due, self.read(step, operands.given, schedule), multiply)
             return (
                 [jnp.concatenate([queue[1:], arrays[node.inputs[0]][None]]) for node, queue in zip(delays, queues)],
-                [step.write(rows, arrays[node], cell.loop.backward) for node, rows in zip(stored, buffers)],
+                [step.write(rows, arrays[node]) for node, rows in zip(stored, buffers)],
+                results,
             )
 
-        start = self.queues(schedule.lanes), [self.zeros(node) for node in stored]
-        rows = dict(zip(stored, _sweep(body, start, schedule.lanes, cell.loop.backward)[1]))
-        kept = _Kept(*([rows[node] for node in nodes if keep] for nodes in (delays, cell.products, factors)))
+        sums = [self.zeros(node) if given is None else given for node, given in zip(cell.products, operands.addends)]
+        start = self.queues(schedule.lanes), [self.zeros(node) for node in stored], sums if keep else []
+        _, buffers, results = sweep(body, start, schedule.lanes, cell.loop.backward)
+        rows = dict(zip(stored, buffers))
+        kept = _Kept([rows[node] for node in delays if keep], [rows[node] for node in factors if keep], results)
         return [rows[node] for node in cell.outputs], kept
 
     def backward(self, operands: _Operands, schedule: _Schedule, kept: _Kept, incoming: Arrays) -> _Operands:
-        cell, delays, descending = self.cell, self.cell.loop.delays, not self.cell.loop.backward
+        cell, delays = self.cell, self.cell.loop.delays
         # The barrier stops XLA from folding the transposition back into each step's product, which is slower.
         transposed = lax.optimization_barrier([matrix.T for matrix in operands.matrices])
-        by_row = [bool(node.axis) for node in cell.outside] + [len(fill) > 1 for fill in operands.fills]
 
-        def body(step: _Step, state: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Arrays, Arrays]:
-            queues, totals, result_gradients = state
+        def body(step: Step, state: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Arrays, Arrays]:
+            queues, totals, results = state
 
-            def replay(due: Arrays, outside: Arrays, fills: Arrays, results: Arrays) -> tuple[Arrays, Arrays]:
+            def replay(due: Arrays, given: Arrays, known: Arrays) -> tuple[Arrays, Arrays]:
                 def multiply(index: int, rows: jax.Array) -> jax.Array:
-                    return _known_product(rows.shape, rows, results[index], transposed[index])
+                    return _known_product(rows.shape, rows, known[index], transposed[index])
 
-                arrays = self.compute(step, schedule, due, outside, fills, multiply)
+                arrays = self.compute(step, schedule, due, given, multiply)
                 return [arrays[node.inputs[0]] for node in delays], [arrays[node] for node in cell.outputs]
 
-            due, results = ([step.read(rows) for rows in part] for part in (kept.delayed, kept.results))
-            _, pull_back = jax.vjp(replay, due, *self.read(step, operands), results)
+            # Each result gives way to its gradient. The barrier has the old rows read before any is overwritten.
+            known = lax.optimization_barrier([step.read(rows) for rows in results])
+            due = [step.read(rows) for rows in kept.delayed]
+            _, pull_back = jax.vjp(replay, due, self.read(step, operands.given, schedule), known)
             arriving = [step.only_used(step.read(rows), 0) for rows in incoming]
-            d_due, d_outside, d_fills, d_results = pull_back(([queue[0] for queue in queues], arriving))
+            d_due, d_given, d_known = pull_back(([queue[0] for queue in queues], arriving))
             return (
                 [jnp.concatenate([queue[1:], gradient[None]]) for queue, gradient in zip(queues, d_due)],
-                [
-                    step.write(total, gradient, descending) if per_step else total + gradient
-                    for total, gradient, per_step in zip(totals, d_outside + d_fills, by_row)
-                ],
-                [step.write(rows, gradient, descending) for rows, gradient in zip(result_gradients, d_results)],
+                self.add(step, totals, d_given, schedule),
+                [step.replace(rows, gradient) for rows, gradient in zip(results, d_known)],
             )
 
-        zeros = jax.tree.map(jnp.zeros_like, (operands.outside + operands.fills, kept.results))
-        _, totals, d_results = _sweep(body, (self.queues(schedule.lanes), *zeros), schedule.lanes, descending)
+        start = self.queues(schedule.lanes), [jnp.zeros_like(array) for array in operands.given], kept.results
+        _, d_given, d_results = sweep(body, start, schedule.lanes, not cell.loop.backward)
         return _Operands(
-            totals[: len(cell.outside)],
-            totals[len(cell.outside) :],
+            d_given,
             [
                 factor.reshape(-1, len(matrix)).T @ gradient.reshape(-1, matrix.shape[1])
-                for factor, gradient, matrix in zip(kept.operands, d_results, operands.matrices)
+                for factor, gradient, matrix in zip(kept.factors, d_results, operands.matrices)
             ],
             [None if addend is None else gradient for addend, gradient in zip(operands.addends, d_results)],
         )
@@ -267,3 +225,12 @@ _known_product.defvjp(
         None,
     ),
 )
+
+
+@jax.custom_vjp
+def _zero_padding(layout: Layout, rows: jax.Array) -> jax.Array:
+    """`layout.masked`, for a use whose gradient is zero in the spare rows anyway."""
+    return layout.masked(rows)
+
+
+_zero_padding.defvjp(lambda layout, rows: (layout.masked(rows), None), lambda _, gradient: (None, gradient))

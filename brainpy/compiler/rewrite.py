@@ -6,7 +6,7 @@ Afterwards no node reads another for its layout alone, and the inputs of an ordi
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from brainpy.compiler.primitives import Adjoin, Move, Positional, PutSteps, Selected, TakeColumn, TakeSteps
+from brainpy.compiler.primitives import Adjoin, Move, Positional, PutSteps, Selected, TakeColumn, TakeSteps, TakeWindow
 from brainpy.errors import BrainpyError
 from brainpy.graph.expand import expanded
 from brainpy.graph.loops import Loop, schedule
@@ -14,6 +14,7 @@ from brainpy.graph.node import Node, reachable
 from brainpy.graph.op import Op
 from brainpy.ops.positions import Rule, positional_rules
 from brainpy.ops.sequences import GatherPacked, PackedIndex, PastValue, ReconcileDynamicAxis, ScatterPacked, Where
+from brainpy.ops.shapes import RowStack
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,18 @@ class _Rewriter:
                 return node.op, [inputs[0], _initial_state(node, node.op, inputs[1:])]
         if (repeated := self._broadcast_source(node)) is not None:
             return Move("single"), [self.source(repeated)]
-        return node.op, inputs
+        return self._window(node) or (node.op, inputs)
+
+    def _window(self, node: Node) -> tuple[Op, list[Node]] | None:
+        """One gather in place of a `Splice` of the same steps of many delays of one value, as in `PastValueWindow`."""
+        if node.op != RowStack(axis=1) or not all(isinstance(part.op, GatherPacked) for part in node.inputs):
+            return None
+        indices, sources = zip(*(part.inputs for part in node.inputs))
+        shifts, origins = zip(*map(_shift_and_origin, sources))
+        index, origin = indices[0], origins[0]
+        if len(set(indices)) > 1 or len(set(origins)) > 1 or not isinstance(index.op, PackedIndex):
+            return None
+        return TakeWindow(shifts), [self.source(index), _moved(self.source(origin), index.inputs[0].axis, node)]
 
     def _broadcast_source(self, node: Node) -> Node | None:
         """`y`, if the node is the loop `If (first, Scatter (first, y), Previous (node))`, which repeats `y`."""
@@ -123,6 +135,12 @@ class _Rewriter:
             flag in self.rules and flag.axis == node.axis and self.rules[flag].flags_first_step for flag in flags
         )
         return repeated if first and repeated.shape == node.shape else None
+
+
+def _shift_and_origin(node: Node) -> tuple[int, Node]:
+    if isinstance(node.op, PastValue) and len(node.inputs) == 1 and node.op.default_hidden_activation == 0:
+        return node.op.delay, node.inputs[0]
+    return 0, node
 
 
 def _initial_state(node: Node, op: PastValue, given: list[Node]) -> Node:

@@ -46,7 +46,7 @@ def is_thin(rows: Any) -> bool:
     """Whether gathering beats a dense product."""
     if isinstance(rows, Entries):
         return 32 * rows.index.size < rows.rows * math.prod(rows.shape)
-    return isinstance(rows, OneHot)
+    return isinstance(rows, OneHot) and math.prod(rows.shape) > 16
 
 
 def times(rows: Sparse, matrix: jax.Array, probe: jax.Array | None = None) -> jax.Array:
