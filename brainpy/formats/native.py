@@ -20,14 +20,13 @@ from brainpy.errors import BrainpyError
 from brainpy.formats.assemble import DamagedError, Record, link, unsupported
 from brainpy.formats.tensor_file import write_tensors
 from brainpy.graph.node import GROUPS, Network, Node
-from brainpy.graph.op import Op
 from brainpy.ops import OPERATIONS
 from brainpy.ops.leaves import LearnableParameter
 
 FORMAT_VERSION = 1
 GRAPH_KEY = "brainpy.graph"
 
-_PRECISIONS = {"float": np.dtype(np.float32), "double": np.dtype(np.float64)}
+_PRECISIONS: dict[str, np.dtype] = {"float": np.dtype(np.float32), "double": np.dtype(np.float64)}
 _NOT_FINITE = ("inf", "-inf", "nan")
 _PARAMETER_ATTRIBUTES = ("shape", "learning_rate_multiplier")
 """A parameter's other attributes only say how its first value was made, perhaps from a file that is gone."""
@@ -38,8 +37,9 @@ def precision_name(dtype: np.dtype) -> str:
 
 
 @cache
-def stored_attributes(kind: type[Op]) -> dict[str, Any]:
+def stored_attributes(operation: str) -> dict[str, Any]:
     """The types of the attributes that files hold for an operation, by name."""
+    kind = OPERATIONS[operation]
     hints = typing.get_type_hints(kind)
     names = _PARAMETER_ATTRIBUTES if kind is LearnableParameter else [f.name for f in dataclasses.fields(kind)]
     return {name: hints[name] for name in names}
@@ -101,7 +101,7 @@ def _array_name(node_name: str) -> str:
 
 
 def _describe_node(node: Node) -> dict[str, Any]:
-    attributes = {name: getattr(node.op, name) for name in stored_attributes(type(node.op))}
+    attributes = {name: getattr(node.op, name) for name in stored_attributes(node.op.name)}
     if isinstance(node.op, LearnableParameter):
         attributes["shape"] = node.dims
     return {
@@ -124,7 +124,7 @@ def _record(description: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Re
     name = _field(description, "name", str)
     kind = OPERATIONS[description["operation"]]
     stored = _field(description, "attributes", dict)
-    known = stored_attributes(kind)
+    known = stored_attributes(kind.name)
     if unknown := sorted(stored.keys() - known.keys()):
         raise BrainpyError(
             f"node '{name}' has attributes that this release does not know: {', '.join(unknown)}",
@@ -133,7 +133,7 @@ def _record(description: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Re
     # An attribute newer than the file has a default, which must mean what the operation did without it.
     required = [f.name for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING]
     op = kind(**{key: _field(stored, key, known[key]) for key in {*stored, *required}})
-    holds_value = kind is LearnableParameter or getattr(op, "precomputed", False)
+    holds_value = kind is LearnableParameter or op.precomputed
     value = arrays.get(_array_name(name)) if holds_value else None
     return Record(Node(op, name=name, value=value), _field(description, "inputs", tuple[str, ...]))
 

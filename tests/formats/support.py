@@ -40,7 +40,10 @@ def evaluate(network, nodes, data):
     """For each node, its samples end to end, and its sequences' lengths if it has a dynamic axis."""
     program = Program(network, nodes)
     streams = {
-        name: Stream(np.array([len(steps) for steps in sequences]), np.concatenate(sequences).reshape(-1, math.prod(sequences[0].shape[1:])))
+        name: Stream(
+            np.array([len(steps) for steps in sequences]),
+            np.concatenate(sequences).reshape(-1, math.prod(sequences[0].shape[1:])),
+        )
         for name, sequences in data.items()
     }
     parameters = program.parameters()
@@ -71,7 +74,7 @@ def run_onnx(session, network, data):
             row[: len(steps)] = steps
         feed[name] = padded
         if name in declared:
-            feed[declared[name][1].replace("_steps", "_lengths")] = lengths
+            feed[declared[name][1].removesuffix("steps") + "lengths"] = lengths
         else:
             feed.setdefault("sequence_lengths" if node.axis == "*" else f"{node.axis}_lengths", lengths)
     results = session.run(None, {name: feed[name] for name in declared})

@@ -10,7 +10,7 @@ import numpy as np
 from brainpy.errors import BrainpyError
 from brainpy.formats.assemble import DamagedError
 
-ELEMENT_TYPES = {"half": np.dtype("<f2"), "float": np.dtype("<f4"), "double": np.dtype("<f8")}
+ELEMENT_TYPES: dict[str, np.dtype] = {"half": np.dtype("<f2"), "float": np.dtype("<f4"), "double": np.dtype("<f8")}
 
 
 class Source:

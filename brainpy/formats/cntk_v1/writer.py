@@ -1,12 +1,12 @@
 """Writing a network as a v1 file, for applications that embed CNTK."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from brainpy.errors import BrainpyError
+from brainpy.formats.axis_groups import AxisGroups, axes_of
 from brainpy.formats.cntk_v1.codecs import ELEMENT_TYPES, NAMES, TEXT, U64, Sink
 from brainpy.formats.cntk_v1.payloads import GROUP_MARKERS, PAYLOADS, WRITTEN_VERSION, Fields, write_payload
 from brainpy.formats.native import precision_name
@@ -15,9 +15,9 @@ from brainpy.graph.node import DEFAULT_AXIS, Network, Node, reachable
 from brainpy.ops.convolution import Convolution
 from brainpy.ops.leaves import DynamicAxis, InputValue, LearnableParameter
 from brainpy.ops.normalization import BatchNormalization, Mean
-from brainpy.ops.reductions import WHOLE_MINIBATCH, WHOLE_SAMPLE, ReduceElements
+from brainpy.ops.reductions import SEQUENCE, WHOLE_MINIBATCH, WHOLE_SAMPLE, ReduceElements
 from brainpy.ops.sequences import PastValue, Where
-from brainpy.ops.shapes import Slice, TransposeDimensions
+from brainpy.ops.shapes import RowRepeat, RowStack, Slice, TransposeDimensions
 from brainpy.ops.windows import CHANNELS_LAST, Windowed
 
 ALWAYS_EXPANDED = frozenset(
@@ -54,9 +54,10 @@ def encode(network: Network, outputs: Sequence[Node] | None) -> bytes:
     sink.mark("EVersion")
     U64.write(sink, len(nodes))
     sink.mark("BNodeList")
+    axis_names = _axis_names(nodes)
     for node in nodes:
         sink.mark(precision, node.op.name, node.name)
-        write_payload(sink, node.op.name, dataclasses.asdict(node.op) | _fields(node))
+        write_payload(sink, node.op.name, dataclasses.asdict(node.op) | _fields(node) | axis_names.get(node, {}))
     sink.mark("ENodeList", "BRelation")
     for node in nodes:
         TEXT.write(sink, node.name)
@@ -75,8 +76,13 @@ def _in_cntk_operations(roots: Sequence[Node]) -> dict[Node, Node]:
     """A copy of each node under the roots, expanded only if CNTK needs that."""
     copies = expanded(roots)
     for node, copy in copies.items():
-        if node.op.name in PAYLOADS and node.op.name not in ALWAYS_EXPANDED:
+        over_steps = isinstance(node.op, ReduceElements) and SEQUENCE in node.op.axis
+        if node.op.name in PAYLOADS and node.op.name not in ALWAYS_EXPANDED and not over_steps:
             copy.op, copy.inputs, copy.value = node.op, [copies[source] for source in node.inputs], node.value
+    for copy in reachable(copies.values()):
+        if isinstance(copy.op, RowRepeat):  # CNTK's library cannot load it
+            copy.inputs *= copy.op.num_repeats
+            copy.op = RowStack(len(copy.dims))
     return copies
 
 
@@ -84,6 +90,18 @@ def _axes_lacking(nodes: list[Node]) -> list[Node]:
     """Inputs name their axes, so nothing links to those."""
     used = {node.axis for node in nodes if node.op.is_input} - {DEFAULT_AXIS, *(node.name for node in nodes)}
     return [Node(DynamicAxis(), name=name) for name in used if name]
+
+
+def _axis_names(nodes: list[Node]) -> dict[Node, Fields]:
+    """What each `Where` calls its axis. CNTK's library combines only values whose axes have the same name."""
+    groups, given = AxisGroups(nodes), axes_of(node for node in nodes if node.op.is_input)
+    names = {}
+    for node in nodes:
+        if isinstance(node.op, Where):
+            group = groups.of(node.name)
+            name = min(group & given, default=min(group) + "Axis")
+            names[node] = {"axis_name": "" if name == DEFAULT_AXIS else name}
+    return names
 
 
 def _lacking(node: Node) -> str | None:
@@ -100,15 +118,13 @@ def _fields(node: Node) -> Fields:
     layout = {"image_layout": "CHW" if CHANNELS_LAST[vars(op).get("image_layout", "CHW")] else "HWC"}
     match op:
         case InputValue():
-            return {"rows": math.prod(node.dims), "axes": (op.dynamic_axis,)}
+            return {"axes": (op.dynamic_axis,)}
         case LearnableParameter():
             return {"shape": node.dims or (1,), "matrix": _matrix(node)}
         case Mean():
             return {"computed": node.value is not None, "matrix": _matrix(node)}
         case PastValue():
             return {"shape": node.dims}
-        case Where():
-            return {"axis_name": node.name + "Axis"}
         case Slice():
             strides = op.stride * len(op.axis) if len(op.stride) == 1 else op.stride
             lengths = (end - begin for begin, end in zip(op.begin_index, op.end_index))

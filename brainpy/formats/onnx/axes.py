@@ -1,12 +1,11 @@
 """Deciding which dynamic axes are sequences in the exported model, and which are only the batch."""
 
-from collections import defaultdict
-
 from brainpy.formats.assemble import BATCH_ONLY_AXIS
+from brainpy.formats.axis_groups import AxisGroups, axes_of, is_packed_gather
 from brainpy.graph.node import DEFAULT_AXIS, Node, reachable
 from brainpy.ops import constant
 from brainpy.ops.positions import positional_rules, single_step_axes
-from brainpy.ops.sequences import GatherPacked, PackedIndex, ReconcileDynamicAxis, ScatterPacked, Where
+from brainpy.ops.sequences import ReconcileDynamicAxis, ScatterPacked, Where
 
 BATCH = " batch"
 """Stands for every axis with one sample for each item of the batch. No node can have this name."""
@@ -46,19 +45,6 @@ def _fold_constants(nodes: list[Node]) -> None:
             node.inputs = []
 
 
-def is_packed_gather(node: Node) -> bool:
-    return isinstance(node.op, GatherPacked) and isinstance(node.inputs[0].op, PackedIndex)
-
-
-def _equal_lengths(node: Node) -> list[Node]:
-    """Nodes around this one whose sequences must be equally long."""
-    if is_packed_gather(node):
-        return [node.inputs[0].inputs[0], node.inputs[1]]
-    if isinstance(node.op, ScatterPacked):
-        return node.inputs[1:]
-    return [] if node.op.layout_inputs or node.op.delay else node.inputs
-
-
 def _stepped_through(node: Node) -> list[Node]:
     """Nodes around this one whose steps it tells apart."""
     if is_packed_gather(node):
@@ -68,33 +54,11 @@ def _stepped_through(node: Node) -> list[Node]:
     return [node] if isinstance(node.op, ScatterPacked) else []
 
 
-class _Groups:
-    """Sets of axes with equal lengths."""
-
-    def __init__(self) -> None:
-        self.members: dict[str, set[str]] = defaultdict(set)
-
-    def of(self, axis: str) -> set[str]:
-        self.members[axis].add(axis)
-        return self.members[axis]
-
-    def join(self, axes: set[str]) -> None:
-        if len(axes) > 1:
-            joined = set().union(*map(self.of, axes))
-            self.members.update(dict.fromkeys(joined, joined))
-
-
-def _axes(nodes: list[Node]) -> set[str]:
-    return {node.axis for node in nodes if node.axis}
-
-
 def _owners(nodes: list[Node], single: set[str], selected: set[str]) -> dict[str | None, str]:
     """For each axis, the one that takes its place."""
-    groups = _Groups()
-    for node in nodes:
-        groups.join(_axes(_equal_lengths(node)))
-    fed = _axes([node for node in nodes if node.op.is_input])
-    stepped = _axes([source for node in nodes for source in _stepped_through(node)])
+    groups = AxisGroups(nodes)
+    fed = axes_of([node for node in nodes if node.op.is_input])
+    stepped = axes_of([source for node in nodes for source in _stepped_through(node)])
     for node in nodes:
         if isinstance(node.op, ReconcileDynamicAxis) and node.axis and (source := node.inputs[0].axis):
             if not groups.of(node.axis) & (fed | stepped | selected):
@@ -111,4 +75,4 @@ def _owners(nodes: list[Node], single: set[str], selected: set[str]) -> dict[str
             return axis
         return min(group & fed or group & selected or group, key=lambda name: (name != DEFAULT_AXIS, name))
 
-    return {axis: owner(axis) for axis in _axes(nodes + [source for node in nodes for source in node.inputs])}
+    return {axis: owner(axis) for axis in axes_of(nodes + [source for node in nodes for source in node.inputs])}

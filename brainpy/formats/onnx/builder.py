@@ -75,7 +75,9 @@ class Builder:
     def several(self, operator: str, count: int, *inputs: Operand, **attributes: Any) -> list[Tensor]:
         """An operator with `count` outputs."""
         outputs = [self.name(f"{self.scope}/{operator}") for _ in range(count)]
-        self.operators.append(helper.make_node(operator, map(self._input, inputs), outputs, outputs[0], **attributes))
+        self.operators.append(
+            helper.make_node(operator, [*map(self._input, inputs)], outputs, outputs[0], **attributes)
+        )
         return [Tensor(name) for name in outputs]
 
     def publish(self, x: Tensor, name: str) -> None:

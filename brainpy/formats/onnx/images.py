@@ -45,7 +45,8 @@ def _convolution(g: Builder, node: Node, kernel: Tensor, x: Tensor) -> Tensor:
     if windows[0].covers_axis and len(windows) > 1:
         channels = windows.pop(0).size
     kernel = g.reshape(kernel, (op.maps, channels, *(window.kernel for window in windows)))
-    settings = _geometry(windows) | {"dilations": [window.dilation for window in windows], "group": op.groups}
+    settings = _geometry(windows)
+    settings.update(dilations=[window.dilation for window in windows], group=op.groups)
     maps = (-1, op.maps, *(window.count for window in windows))
     if not op.transpose:
         return g.op("Conv", _covered(g, x, channels * op.groups, windows), kernel, shape=maps, **settings)

@@ -104,5 +104,5 @@ class _Scan:
         return g.op("Concat", g.op("Slice", self.states[delay], [size], _state_shape(delay), [1]), latest, axis=1)
 
 
-def _state_shape(delay: Node) -> tuple[int]:
+def _state_shape(delay: Node) -> tuple[int, ...]:
     return (abs(delay.op.delay) * math.prod(delay.dims),)

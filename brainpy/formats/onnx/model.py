@@ -18,6 +18,8 @@ from brainpy.formats.onnx.sequences import SEQUENCE_RULES, Export, as_value, seq
 from brainpy.graph.expand import expanded
 from brainpy.graph.loops import Loop, schedule
 from brainpy.graph.node import DEFAULT_AXIS, Network, Node, reachable
+from brainpy.graph.op import Op
+from brainpy.ops.leaves import LearnableParameter
 from brainpy.ops.sequences import Where
 
 OPSET = 18
@@ -39,12 +41,18 @@ def encode(network: Network, outputs: Sequence[Node] | None) -> bytes:
     return _Model(roots, nodes).encode()
 
 
+def is_exported(kind: type[Op]) -> bool:
+    """Whether the operation has ONNX of its own. Others are expanded first, or declined."""
+    is_given = kind.is_input or kind.precomputed or kind is LearnableParameter
+    return is_given or kind.name in RULES or kind.name in SEQUENCE_RULES
+
+
 def _require_exportable(nodes: list[Node]) -> None:
     lacking: dict[str, str] = {}
     for node in nodes:
         if node.value is None and node.op.precomputed:
             raise BrainpyError(f"{node.op.name} '{node.name}' has no value yet", node.span, "training computes it")
-        if node.value is None and not (node.op.is_input or node.op.name in RULES or node.op.name in SEQUENCE_RULES):
+        if not is_exported(type(node.op)):
             lacking.setdefault(node.op.name, node.name)
     if lacking:
         listed = ", ".join(f"{operation} ('{name}')" for operation, name in sorted(lacking.items()))

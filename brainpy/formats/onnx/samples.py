@@ -190,7 +190,8 @@ def _repeat(g: Builder, node: Node, x: Tensor) -> Tensor:
 
 
 def _indices(g: Builder, x: Tensor, table: Node) -> Tensor:
-    return g.cast(g.op("Clip", x, 0.0, table.dims[-1] - 1.0), INTEGER)
+    """Limited after the cast, since padding may hold NaN."""
+    return g.op("Clip", g.cast(x, INTEGER), 0, table.dims[-1] - 1)
 
 
 @rule("Gather")

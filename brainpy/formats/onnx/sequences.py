@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from brainpy.errors import BrainpyError
-from brainpy.formats.onnx.axes import BATCH, is_packed_gather
+from brainpy.formats.axis_groups import is_packed_gather
+from brainpy.formats.onnx.axes import BATCH
 from brainpy.formats.onnx.builder import DOUBLE, INTEGER, Builder, Tensor, rows_shape, value_shape
 from brainpy.formats.onnx.layout import Layout, count_to
 from brainpy.formats.onnx.samples import REDUCERS, attributes
