@@ -85,7 +85,7 @@ class BlockSteps:
     def train(self, state: State, minibatches: Iterable[Minibatch], pace: Pace, progress: Progress) -> State:
         job, team = self._job, self._team
         (held, deltas), anchor = self._resume(state), team.copy(state.parameters)
-        seen = np.zeros(team.size)
+        splits, seen = self._splitter.split(minibatches, pace, lambda: held), np.zeros(team.size)
 
         def meet() -> None:
             nonlocal held, anchor, deltas
@@ -96,13 +96,13 @@ class BlockSteps:
         def calls() -> Iterator[tuple[Any, int]]:
             nonlocal held
             carries: dict[int, Any] = {}
-            for minibatch in minibatches:
-                shares = self._splitter.shares(minibatch, pace)
-                samples = [sum(job.padded_samples(one) for one in own if not is_empty(one)) for own in zip(*shares)]
-                cues = jax.tree.map(lambda x: x.repeat(team.size, axis=0), pace.cues([minibatch], 1))
+            for split in splits:
+                sizes = [0 if is_empty(share) else job.padded_samples(share) for share in split.shares]
+                samples = np.reshape(sizes, (-1, team.size)).sum(axis=0)
+                cues = jax.tree.map(lambda x: x.repeat(team.size, axis=0), pace.cues([split.minibatch], 1))
                 cues.numbers[:, -1] = samples
                 cue = team.deal(cues)
-                held, totals = self._update(held, self._splitter.sums(held, shares, cue, carries), cue)
+                held, totals = self._update(held, self._splitter.sums(held, split, cue, carries), cue)
                 seen[:] += samples
                 if seen.sum() >= self._block_size:
                     meet()

@@ -1,8 +1,9 @@
 """Training on minibatches that are split: among workers, into sub-minibatches, or both."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from brainpy.compiler import RowGradient, Training
+from brainpy.compiler import Batch, RowGradient, Training
 from brainpy.data import share
 from brainpy.minibatch import Minibatch
 from brainpy.training.evaluation import Progress, one_behind
@@ -20,12 +21,23 @@ from brainpy.training.options import SgdOptions
 from brainpy.training.quantize import Quantizer, quantized_sum, zero_residuals
 from brainpy.training.team import AXIS, Team
 
+MOST_PACKED_AHEAD = 63
+MOST_VALUES_AHEAD = 1 << 20
+
 
 def subminibatches(sgd: SgdOptions, minibatch_size: int) -> int:
     """Into how many parts a minibatch is cut to save memory."""
     if sgd.num_subminibatches > 1:
         return min(sgd.num_subminibatches, minibatch_size)
     return math.ceil(minibatch_size / (sgd.max_samples_in_ram or minibatch_size))
+
+
+class Split(NamedTuple):
+    minibatch: Minibatch
+    shares: list[Minibatch]
+    """Every worker's first sub-minibatch, then their second, and so on."""
+    batch: Batch
+    """The shares, packed along a leading axis."""
 
 
 class Sums(NamedTuple):
@@ -47,9 +59,9 @@ class Splitter:
         self._part = team.each(self._differentiate)
         self._add = team.each(lambda a, b: jax.tree.map(jnp.add, a, b), donate_argnums=0)
 
-    def _differentiate(self, parameters: Arrays, batch: Any, cue: Cue, number: Any, used: Any, carry: Any) -> Any:
+    def _differentiate(self, parameters: Arrays, cue: Cue, carry: Any, batch: Any, place: Any, used: Any) -> Any:
         by_rows = self._job.learner.by_rows
-        key = jax.random.fold_in(cue.key, number)
+        key = jax.random.fold_in(cue.key, place)
         gradients, result = self._program.gradients(parameters, batch, key, carry, by_rows)
         rows = {name: gradients.pop(name) for name in by_rows}
         updates = {name: jnp.where(used, new, parameters[name]) for name, new in result.updates.items()}
@@ -57,34 +69,40 @@ class Splitter:
         sums = jax.tree.map(lambda x: jnp.where(used, x, 0), (gradients, result.totals))
         return sums, rows, updates, None if carry is None else result.carry
 
-    def shares(self, minibatch: Minibatch, pace: Pace) -> list[list[Minibatch]]:
-        """By sub-minibatch, then by worker."""
+    def split(self, minibatches: Iterable[Minibatch], pace: Pace, state: Callable[[], State]) -> Iterator[Split]:
+        """Many minibatches are packed at once, which is faster and settles on array sizes sooner."""
         size = self._team.size
-        parts = subminibatches(self._job.sgd, math.ceil(pace.epoch.minibatch_size / size))
-        return [[share(minibatch, part * size + k, parts * size) for k in range(size)] for part in range(parts)]
+        count = size * subminibatches(self._job.sgd, math.ceil(pace.epoch.minibatch_size / size))
+        source = iter(minibatches)
+        for first in source:
+            values = sum(np.size(getattr(s.samples, "values", s.samples)) for s in first.streams.values())
+            ahead = (
+                0
+                if self._program.measures_with_parameters
+                else min(MOST_PACKED_AHEAD, MOST_VALUES_AHEAD // (values or 1))
+            )
+            taken = [first, *islice(source, ahead)]
+            shares = [share(minibatch, k, count) for minibatch in taken for k in range(count)]
+            group = self._job.packer(count).pack_together(shares, lambda: self._team.any_copy(state().parameters))
+            for index, minibatch in enumerate(taken):
+                own = itemgetter(slice(index * count, (index + 1) * count))
+                yield Split(minibatch, own(shares), jax.tree.map(own, group.batch))
 
-    def sums(self, state: State, shares: list[list[Minibatch]], cue: Cue, carries: dict[int, Any]) -> Sums:
+    def sums(self, state: State, split: Split, cue: Cue, carries: dict[int, Any]) -> Sums:
         """Also brings up to date the statistics among the state's parameters, and each sub-minibatch's carry."""
         team = self._team
-        batches = (
-            self._job.packer(len(shares) * team.size)
-            .pack_together([one for part in shares for one in part], parameters=lambda: team.any_copy(state.parameters))
-            .batch
-        )
         summed: Any = None
         rows = []
-        for index, part in enumerate(shares):
-            used = np.array([not is_empty(one) for one in part])
+        for start in range(0, len(split.shares), team.size):
+            own = itemgetter(slice(start, start + team.size))
+            used = np.array([not is_empty(one) for one in own(split.shares)])
             if self._jointly:
                 used[:] = used.any()
-            if part[0].pieces and index not in carries:
-                carries[index] = team.copy(self._program.initial_carry(part[0].pieces.row_count))
-            own = slice(index * team.size, (index + 1) * team.size)
-            batch = jax.tree.map(itemgetter(own), batches)
-            dealt = team.deal((batch, np.arange(own.start, own.stop, dtype=np.uint32), used))
-            new, sparse, updates, carries[index] = self._part(
-                state.parameters, dealt[0], cue, *dealt[1:], carries.get(index)
-            )
+            if start not in carries and (pieces := split.shares[start].pieces):
+                carries[start] = team.copy(self._program.initial_carry(pieces.row_count))
+            places = np.arange(start, start + team.size, dtype=np.uint32)
+            dealt = team.deal((jax.tree.map(own, split.batch), places, used))
+            new, sparse, updates, carries[start] = self._part(state.parameters, cue, carries.get(start), *dealt)
             state.parameters.update(updates)
             summed = new if summed is None else self._add(summed, new)
             rows.append(sparse)
@@ -127,15 +145,16 @@ class SharedSteps:
         team = self._team
         dense = {name: state.parameters[name] for name in state.learner if name not in self._job.learner.by_rows}
         held = team.copy(state._replace(workers={}))
+        splits = self._splitter.split(minibatches, pace, lambda: held)
 
         def calls() -> Iterator[tuple[Any, int]]:
             nonlocal held
             residuals = team.copy(zero_residuals(dense, team.size)) if self._quantizer else None
             carries: dict[int, Any] = {}
             waiting = []
-            for minibatch in minibatches:
-                cue = team.copy(jax.tree.map(itemgetter(0), pace.cues([minibatch], 1)))
-                sums = self._splitter.sums(held, self._splitter.shares(minibatch, pace), cue, carries)
+            for split in splits:
+                cue = team.copy(jax.tree.map(itemgetter(0), pace.cues([split.minibatch], 1)))
+                sums = self._splitter.sums(held, split, cue, carries)
                 gradients, totals, residuals = self.exchange(sums, residuals)
                 waiting.append((gradients, totals, cue))
                 if len(waiting) > self._late:
