@@ -1,24 +1,19 @@
 """The `eval` action, also called `test`: criteria and metrics over a data set."""
 
 import math
-from collections.abc import Sequence
 from typing import ClassVar
 
 from brainpy import log
 from brainpy.actions.base import Action, CommandResult, Run
 from brainpy.actions.nodes import inputs_under, named_nodes
+from brainpy.actions.pieces import adds_up, piece_samples
 from brainpy.config import Block, Options, Schedule, Value, ignored_keys, option, options
 from brainpy.data import open_reader
 from brainpy.errors import BrainpyError
-from brainpy.graph.node import Network, Node, reachable
+from brainpy.graph.node import Network, Node
 from brainpy.training import report
 from brainpy.training.criteria import check_countable
 from brainpy.training.evaluation import Evaluator
-
-PIECE_ELEMENTS = 2**21
-"""The most elements that one node has in a piece of a minibatch: about what a processor's cache holds."""
-SMALLEST_RECURRENT_PIECE = 1024
-"""Loops need enough sequences side by side to keep their products efficient."""
 
 
 @options("eval and cv")
@@ -79,8 +74,8 @@ class Evaluate(Action):
         piece = min(math.ceil(size / max(1, options.num_subminibatches)), options.max_samples_in_ram or size)
         traces = options.trace_level > 0
         one_line = count <= (options.show_every or count) and (count == 1 or not options.show_first)
-        if (one_line or not traces) and all(map(_adds_up, nodes)):
-            piece = min(piece, _cached_samples(nodes))
+        if (one_line or not traces) and all(map(adds_up, nodes)):
+            piece = min(piece, piece_samples(nodes))
         if self.reader.truncation_length:
             piece = size
 
@@ -96,21 +91,3 @@ class Evaluate(Action):
             show(1, count, totals)
         log.info(report.final_results(totals))
         return totals
-
-
-def _adds_up(node: Node) -> bool:
-    """Whether the node's total over some data is the same however that is cut into minibatches."""
-    if node.op.name == "Ratio":
-        return all(map(_adds_up, node.inputs))
-    if node.axis is None and not node.op.sums_minibatch:
-        return False
-    return not any(
-        below.axis is None and any(source.axis for source in below.inputs) for below in reachable(node.inputs)
-    )
-
-
-def _cached_samples(nodes: Sequence[Node]) -> int:
-    computed = [node for node in reachable(nodes) if node.axis and node.inputs]
-    widest = max((math.prod(node.dims) for node in computed), default=1)
-    recurrent = any(node.op.delay or node.op.name == "OptimizedRNNStack" for node in computed)
-    return max(PIECE_ELEMENTS // widest, SMALLEST_RECURRENT_PIECE if recurrent else 1)

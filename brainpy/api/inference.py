@@ -1,14 +1,17 @@
 """`Model.eval` for one choice of outputs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from brainpy import compiler
+from brainpy.actions.pieces import keeps_sequences_apart, piece_samples, runs
 from brainpy.api.computation import Computation, Frame
 from brainpy.api.inputs import Given
+from brainpy.data.table import offsets_of
 from brainpy.graph.node import Network, Node, reachable
 
 MOST_FRAMES = 256
@@ -23,6 +26,8 @@ class Inference:
         self._computation = computation = Computation(network, nodes)
         self._resident = resident
         self._stored = list(computation.program.parameters())
+        separable = all(node.axis for node in nodes) and keeps_sequences_apart(nodes)
+        self._piece = piece_samples(nodes) if separable else None
         self._frames: dict[tuple[bytes, ...], Frame] = {}
         self._outputs = compiler.jit(lambda *arguments: computation.run(*arguments).outputs)
 
@@ -30,17 +35,29 @@ class Inference:
         computation = self._computation
         given = computation.signature.read(data)
         parameters = {name: self._resident(name) for name in self._stored}
-        frame = self._frame(given, parameters)
-        outputs = self._outputs(parameters, frame.batch, computation.samples(given, frame.batch))
+        if self._piece and any(len(one.samples) > self._piece for one in given.values()):
+            parts = [self._compute(piece, parameters) for piece in _pieces(given, self._piece)]
+            results = [tuple(map(np.concatenate, zip(*output))) for output in zip(*parts)]
+        else:
+            results = self._compute(given, parameters)
         return [
-            np.array(output) if lengths is None else _arranged(np.asarray(output)[rows], lengths, single, given)
-            for output, rows, lengths, single in zip(outputs, frame.rows, frame.lengths, computation.single_step)
+            samples if lengths is None else _arranged(samples, lengths, single, given)
+            for (samples, lengths), single in zip(results, computation.single_step)
         ]
 
     def has_compiled_in(self, stored: Node) -> bool:
         """Whether a stored value is part of the compiled program, as scalar constants are, and not passed to it."""
         program = self._computation.program
         return (stored.name not in self._stored or bool(program.measures)) and stored in reachable(program.outputs)
+
+    def _compute(self, given: Mapping[str, Given], parameters: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+        """Each output's samples in order and their lengths; or its one value and None."""
+        frame = self._frame(given, parameters)
+        outputs = self._outputs(parameters, frame.batch, self._computation.samples(given, frame.batch))
+        return [
+            (np.array(output) if rows is None else np.asarray(output)[rows], lengths)
+            for output, rows, lengths in zip(outputs, frame.rows, frame.lengths)
+        ]
 
     def _frame(self, given: Mapping[str, Given], parameters: Mapping[str, Any]) -> Frame:
         if self._computation.program.measures or any(len(one.samples) > LARGEST_KEPT_FRAME for one in given.values()):
@@ -52,6 +69,18 @@ class Inference:
                 self._frames.clear()
             frame = self._frames[key] = frame._replace(batch=jax.device_put(frame.batch))
         return frame
+
+
+def _pieces(given: Mapping[str, Given], size: int) -> Iterator[dict[str, Given]]:
+    """Runs of whole sequences with about `size` samples each."""
+    starts = {name: offsets_of(one.lengths) for name, one in given.items()}
+    for first, end in runs(np.max([one.lengths for one in given.values()], axis=0), size):
+        yield {
+            name: replace(
+                one, samples=one.samples[starts[name][first] : starts[name][end]], lengths=one.lengths[first:end]
+            )
+            for name, one in given.items()
+        }
 
 
 def _arranged(samples: np.ndarray, lengths: np.ndarray, single_step: bool, given: Mapping[str, Given]) -> Any:

@@ -114,7 +114,7 @@ class Model:
         names = [outputs] if isinstance(outputs, str) else outputs
         if not names:
             raise BrainpyError("outputs is empty", hint="name some nodes, or leave it out")
-        chosen = dict.fromkeys(self._nodes.get(name) or self._network.node(name) for name in names)
+        chosen = dict.fromkeys(self._nodes.get(name) or self._network.node(str(name)) for name in names)
         return tuple(chosen), not isinstance(outputs, str)
 
     def _resident(self, name: str) -> jax.Array:

@@ -7,6 +7,7 @@ import pytest
 
 import brainpy
 from brainpy import BrainpyError, Indices
+from brainpy.actions import pieces
 
 RECURRENT = """
 x = Input {4}
@@ -59,6 +60,16 @@ def test_other_nodes(model):
     close(model.eval(SENTENCES[0], "first"), wanted[0][0])
     close(model.eval(np.eye(4), "plain"), model.parameters["W"])
     close(model.eval(outputs="R"), model.parameters["R"])
+
+
+def test_much_data_is_computed_in_pieces(model, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_ELEMENTS", 1)
+    monkeypatch.setattr(pieces, "SMALLEST_RECURRENT_PIECE", 4)
+    results = brainpy.build(RECURRENT).eval(SENTENCES * 3, ["h", "first"])
+    wanted = [expected(model, sentence) for sentence in SENTENCES * 3]
+    for actual, own in zip(results["h"], wanted, strict=True):
+        close(actual, own)
+    close(results["first"], [each[0] for each in wanted])
 
 
 def test_images_have_their_axes_reversed():

@@ -23,15 +23,15 @@ reader = { readerType = CNTKTextFormatReader ; file = d.ctf ; input = { x = { di
 @pytest.fixture(autouse=True)
 def job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("a job").mkdir()
-    Path("a job/c.cntk").write_text(CONFIG)
-    Path("a job/d.ctf").write_text("|x 1\n")
+    Path("a+b job").mkdir()
+    Path("a+b job/c.cntk").write_text(CONFIG)
+    Path("a+b job/d.ctf").write_text("|x 1\n")
 
 
 def test_overrides_and_results(capsys):
     results = brainpy.run(
-        Path("a job/c.cntk"),
-        currentDirectory="a job",
+        Path("a+b job/c.cntk"),
+        currentDirectory="a+b job",
         modelPath=Path("m;1, [x]"),
         command=["Train", "Test"],
         Train={"SGD": {"maxEpochs": 2, "learningRatesPerSample": [0.25, 0.125]}},
@@ -40,7 +40,7 @@ def test_overrides_and_results(capsys):
     assert len(results[0].epochs) == 2
     assert results["test"].metrics == {"sq": pytest.approx((0.5 * 0.75) ** 2)}
     assert results["Test"].counts == {"sq": 1}
-    assert brainpy.load("a job/m;1, [x]").parameters["w"] == pytest.approx([0.625])
+    assert brainpy.load("a+b job/m;1, [x]").parameters["w"] == pytest.approx([0.625])
     assert "Final Results" in capsys.readouterr().err
     with pytest.raises(KeyError, match="did you mean 'Test'"):
         results["Tset"]
@@ -48,7 +48,7 @@ def test_overrides_and_results(capsys):
 
 def test_mistakes_are_raised(capsys):
     with pytest.raises(brainpy.BrainpyError, match="Trian"):
-        brainpy.run("a job/c.cntk", "command=Trian", quiet=True)
+        brainpy.run("a+b job/c.cntk", "command=Trian", quiet=True)
     with pytest.raises(brainpy.BrainpyError, match="'seed' is NoneType"):
-        brainpy.run("a job/c.cntk", seed=None)
+        brainpy.run("a+b job/c.cntk", seed=None)
     assert not capsys.readouterr().err

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from brainpy import log
+from brainpy.actions.pieces import runs
 from brainpy.actions.writing import texts
 from brainpy.actions.writing.printf import Conversion
 from brainpy.actions.writing.texts import Part, Texts
@@ -66,8 +66,7 @@ class Sequences:
     def blocks(self) -> Iterator["Sequences"]:
         """Runs of whole sequences with about `BLOCK_VALUES` values each."""
         starts = offsets_of(self.lengths)
-        block_of = starts[:-1] * sample_width(self.samples) // BLOCK_VALUES
-        for first, end in pairwise([*np.flatnonzero(np.diff(block_of, prepend=-1)), len(self.lengths)]):
+        for first, end in runs(self.lengths, max(1, BLOCK_VALUES // sample_width(self.samples))):
             yield Sequences(
                 self.samples[starts[first] : starts[end]],
                 self.lengths[first:end],
