@@ -76,7 +76,8 @@ class Computation:
             else:
                 # A traced index cannot be refused, so one that is out of range spoils the result instead.
                 valid = (rows >= 0) & (rows < math.prod(node.dims))
-                rows = OneHot(rows, jnp.where(valid, layout.mask, jnp.nan).astype(dtype), node.array_shape)
+                value = jnp.where(valid, layout.mask, jnp.nan).astype(dtype)
+                rows = OneHot(jnp.where(valid, rows, 0), value, node.array_shape)
             inputs[node.name] = rows
         return self.program.run(parameters, dataclasses.replace(batch, inputs=inputs), key)
 
