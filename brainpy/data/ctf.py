@@ -217,6 +217,6 @@ def _read_streams(block: Block) -> tuple[list[CtfStream], int | None]:
         if given.defines_mb_size:
             defining = len(streams)
         check_dim(given.dim, given.span("dim"))
-        spec = StreamSpec(given.dim, given.format == "sparse", f"|{alias}", stream_block.span)
+        spec = StreamSpec(given.dim, given.format == "sparse", f"|{alias}", stream_block.span, given.span("dim"))
         streams.append(CtfStream(name, alias, spec))
     return streams, defining

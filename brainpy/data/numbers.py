@@ -100,7 +100,7 @@ def cast_floats(strings: "pyarrow.Array") -> np.ndarray:
     except pa.ArrowInvalid:
         good = pc.if_else(pc.match_substring_regex(strings, f"^{NUMBER}$"), strings, "nan")
         numbers = pc.replace_substring_regex(good, r"^\+", "").cast(pa.float64())  # Older Arrows refuse a plus.
-    return np.frombuffer(numbers.buffers()[1] or b"", np.float64, len(numbers))
+    return np.frombuffer(numbers.buffers()[1] or b"", np.float64, len(numbers), 8 * numbers.offset)
 
 
 def _cast_stretches(text: np.ndarray, bounds: np.ndarray, dtype: np.dtype) -> np.ndarray:

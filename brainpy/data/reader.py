@@ -152,7 +152,7 @@ class Reader:
         declared = [Note(f"the input '{spec.name}' is declared here", spec.span)] if spec.span else []
         if stream.dim != spec.dim:
             message = f"the reader gives '{spec.name}' {stream.dim} elements a sample, but the input has {spec.dim}"
-            raise BrainpyError(message, stream.span, "make the two dimensions equal", declared)
+            raise BrainpyError(message, stream.dim_span or stream.span, "make the two dimensions equal", declared)
         if spec.sparse and not stream.sparse:
             message = f"'{spec.name}' is a sparse input, which a dense stream cannot feed"
             raise BrainpyError(message, stream.span, "declare the input without sparse = true", declared)

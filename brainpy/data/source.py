@@ -30,6 +30,7 @@ class StreamSpec:
     origin: str
     """Which part of the file it is, such as `|S0`."""
     span: Span | None
+    dim_span: Span | None = None
 
 
 @dataclass(slots=True)
