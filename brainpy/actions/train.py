@@ -92,8 +92,9 @@ class Train(Action):
         return checkpoint
 
     def execute(self) -> CommandResult:
-        job = self.prepare(self.run.build(self.block))
         with workers.watching_peers(), ExitStack() as cleanup:
+            workers.wait_for_all()  # Rank 0 may still be writing what this command reads.
+            job = self.prepare(self.run.build(self.block))
             saved = self._newest()
             if not workers.gather(bool(saved and saved.finished)).all():  # A finished model may be read-only.
                 cleanup.enter_context(locked(self.sgd))

@@ -5,6 +5,7 @@ Importing this module does not import JAX, since a worker needs its rank to name
 
 import logging
 import os
+import socket
 import sys
 import zlib
 from collections.abc import Iterator
@@ -118,6 +119,8 @@ def start(top: TopLevel) -> None:
     if jax.distributed.is_initialized():
         return
     address = launch.coordinator
+    if address and launch.rank == 0:
+        _check_port_is_free(LOOPBACK if launch.one_machine else "", int(address.rpartition(":")[2]))
     if address and launch.one_machine:
         address = f"{LOOPBACK}:{address.rpartition(':')[2]}"
         _keep_collectives_on_loopback()
@@ -141,6 +144,17 @@ def start(top: TopLevel) -> None:
             hint="give every worker coordinator=HOST:PORT, with the host of rank 0 and a free port",
         ) from None
     log.info(f"This is worker {launch.rank} of {launch.size}.")
+
+
+def _check_port_is_free(host: str, port: int) -> None:
+    """JAX crashes on a port that is taken, and would share one with the coordinator of another run."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((host, port))
+        except OSError as error:
+            hint = "give every worker coordinator=HOST:PORT with another port; on one machine the host is localhost"
+            raise BrainpyError(f"rank 0 cannot listen on port {port}: {error.strerror}", hint=hint) from None
 
 
 def _keep_collectives_on_loopback() -> None:

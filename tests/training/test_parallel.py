@@ -240,6 +240,13 @@ def test_a_killed_worker_ends_the_others_and_the_run_resumes(train, victim):
     assert records()[0]["validation"] == pytest.approx(records("serial/m")[0]["validation"], 1e-5)
 
 
+def test_a_port_that_is_taken_is_explained(train):
+    with socket.create_server((workers.LOOPBACK, 0)) as other:
+        port = other.getsockname()[1]
+        log = train(PLAIN, "numWorkers=2", "workerRank=0", f"coordinator=localhost:{port}", status=1)
+    assert f"rank 0 cannot listen on port {port}" in log
+
+
 @pytest.mark.skipif(not shutil.which("mpiexec"), reason="needs Open MPI")
 def test_mpiexec_starts_the_workers(cli):
     write_config(PLAIN + method("DataParallelSGD", "gradientBits = 2", start=2))
