@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from brainpy.errors import BrainpyError
-from brainpy.graph.node import INFERRED, Node, Shape, is_known
+from brainpy.graph.node import INFERRED, Node, Shape, is_known, show_shape
 from brainpy.graph.op import Op
 from brainpy.ops.build import apply, minus, plus, reshaped, times
 from brainpy.ops.leaves import constant
@@ -176,8 +176,9 @@ class WeightedTotal(Op):
     arity = (2, 2)
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        if math.prod(shapes[1]) > 1 or len(shapes[1]) > len(shapes[0]):
-            require_same_size(*shapes)
+        losses, weights = shapes
+        if len(losses) != 1 or weights not in (losses, (1,)):
+            raise BrainpyError(f"there must be one weight a sample, or one for each of its {show_shape(losses)} labels")
         return (1,)
 
     def axis_of(self, node: Node) -> str | None:

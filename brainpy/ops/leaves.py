@@ -117,6 +117,8 @@ class LearnableParameter(Leaf):
     def _check_initialisation(self) -> None:
         """CNTK ignores a source of values that `init` does not name, and mostly draws random values instead."""
         require_choice(self.kind, (*DISTRIBUTIONS, *FIXED_KINDS), "init")
+        if not math.isfinite(self.init_value_scale):
+            raise BrainpyError(f"initValueScale must be a finite number, not {self.init_value_scale}")
         sources = {
             "fromValue": ("initValue", self.init_value),
             "fixedValue": ("value", self.value or None),
