@@ -27,7 +27,7 @@ OUTPUT = "_Output_"
 def decode(content: bytes) -> Network:
     """The file's network, linked but not yet inferred."""
     top = parse(content)
-    if top.get("type") != "CompositeFunction":
+    if top.field("type", str, "") != "CompositeFunction":
         raise BrainpyError(
             "it is a CNTK dictionary but not a model",
             hint="if it is a trainer's checkpoint (.ckp), name the model beside it instead",
@@ -155,7 +155,7 @@ class _Converter:
             for node in waiting:
                 self._build(node, vars(node.op)["build"])
             self._name_parts(outputs, taken)
-        is_double = any(leaf.get("data_type") == DOUBLE for leaf in self.file.leaves.values())
+        is_double = any(leaf.field("data_type", int, 0) == DOUBLE for leaf in self.file.leaves.values())
         groups = {group: {"feature": inputs, "output": outputs}.get(group, []) for group in GROUPS}
         return Network(axes + reachable(outputs), groups, np.dtype(np.float64 if is_double else np.float32))
 
@@ -171,7 +171,7 @@ class _Converter:
         shape = variable.field("shape", tuple)
         if min(shape, default=1) < 1:
             raise BrainpyError(
-                f"'{variable.get('name') or variable['uid']}' has a free or unknown dimension",
+                f"'{variable.field('name', str, '') or variable['uid']}' has a free or unknown dimension",
                 hint="in CNTK, clone the model with inputs of a fixed shape and save that",
             )
         if variable["kind"] == INPUT:
