@@ -1,5 +1,7 @@
 """What every action has: the run that it belongs to, a check, and a result."""
 
+import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,7 +14,7 @@ import numpy as np
 from brainpy.actions.settings import RunOptions
 from brainpy.config import Block, TopLevel
 from brainpy.config.block import Contents
-from brainpy.errors import BrainpyError, Note, Span
+from brainpy.errors import BrainpyError, Note, Span, nearest
 from brainpy.graph.node import DEFAULT_AXIS, Network, Node
 
 if TYPE_CHECKING:
@@ -85,6 +87,8 @@ class Run:
         """The current command's device as BrainScript sees it: -1 for the CPU."""
         self.thorough = thorough
         """Whether checks read all of the data, as `brainpy check` does."""
+        self.lacks_commands = False
+        """Whether a command could not be read. It may be the one that writes a model which is missing."""
         self._earlier: dict[Action, Network | None] | None = None
         self._built: dict[Contents, tuple[Seeds, Seeds, Network]] = {}
         self._loaded: dict[Path, Network] = {}
@@ -140,6 +144,8 @@ class Run:
                 if stand_in and network and "train" in action.names:
                     return network
                 raise NotYetWritten(path)
+        if not os.path.lexists(path):
+            raise NotYetWritten(path) if self.lacks_commands else _missing_model(path, span)
         network = self._loaded.get(path) or load_model(path, span, self.dtype)
         if stand_in:
             self._loaded[path] = network
@@ -218,3 +224,15 @@ class Run:
         if self._earlier is not None:
             self._built[block.contents] = before, self.seeds.copy(), network
         return network
+
+
+def _missing_model(path: Path, span: Span | None) -> BrainpyError:
+    from brainpy.training.model_files import ModelFiles
+
+    hint = "put its training command first, as in command=Train:Test; a relative path starts from the current directory"
+    if os.path.isdir(path.parent):
+        if unfinished := ModelFiles(path).newest(sys.maxsize):
+            hint = f"its training is not finished: run that again to resume it, or name '{unfinished.path}'"
+        elif close := nearest(path.name, os.listdir(path.parent), cutoff=0.8):
+            hint = f"did you mean '{path.parent / close}'?"
+    return BrainpyError(f"the model '{path}' does not exist", span, hint)

@@ -39,13 +39,14 @@ def _check(arguments: Sequence[str], print_config: bool) -> None:
         workers.launch_rank(top)
         run = Run(top, parallel_train=bool(options.parallel_train), thorough=True)
     if run and commands:
+        run.lacks_commands = bool(mistakes)
         prepare(commands, run, mistakes)
         if print_config:
             print(resolved_config(*{command.block.name: command.block for command in commands}.values()), end="")
     shown = set()
     for command in commands:
         heading = f"Command {command.block.name}: {command.action_name}"
-        if command.waits_for:
+        if command.waits_for and not mistakes:
             log.info(f"{heading}: the rest is checked once '{command.waits_for}' has been written.")
         elif command.network and not print_config:
             table = summary(command.network)

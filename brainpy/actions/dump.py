@@ -8,6 +8,7 @@ import numpy as np
 
 from brainpy import log
 from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.actions.destinations import check_output
 from brainpy.config import Block, Options, option, options
 from brainpy.errors import BrainpyError
 from brainpy.files import replacing
@@ -43,6 +44,7 @@ class Dump(Action):
             raise BrainpyError(message, options.span("node_name_regex")) from None
 
     def check(self) -> Network:
+        check_output(self.path, self.options.span("output_file"), self.block)
         network = self._network()
         self._nodes(network)
         return network

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from brainpy import log
 from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.actions.lengths import check_lengths
 from brainpy.actions.nodes import inputs_under, named_nodes
 from brainpy.actions.pieces import adds_up, piece_samples
 from brainpy.config import Block, Options, Schedule, Value, ignored_keys, option, options
@@ -45,7 +46,9 @@ class Evaluate(Action):
 
     def check(self) -> Network:
         network = self.run.network_for_inference(self.block)
-        self.prepare(network)
+        nodes = self.prepare(network)
+        if self.run.thorough:
+            check_lengths(network, nodes, self.reader)
         return network
 
     def execute(self) -> CommandResult:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from brainpy import log
 from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.actions.destinations import check_output, check_writable
 from brainpy.actions.nodes import named_nodes
 from brainpy.config import Block, Options, Value, option, options
 from brainpy.errors import BrainpyError
@@ -34,6 +35,7 @@ class Export(Action):
 
     def check(self) -> Network:
         check_export_path(self.options.output_file, self.options.span("output_file"))
+        check_output(self.options.output_file, self.options.span("output_file"), self.block)
         network = self.run.network_for_inference(self.block)
         named_nodes(network, self.options.output_node_names)
         return network
@@ -56,6 +58,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--outputs", nargs="+", metavar="NODE", default=[], help="keep only what these nodes need")
     arguments = parser.parse_args(argv)
     check_export_path(arguments.out)
+    check_writable(arguments.out, None)
     if arguments.out.resolve() == arguments.model.resolve():
         raise BrainpyError(f"the export would replace the model '{arguments.model}'", hint="give it another name")
     network = load_model(arguments.model)

@@ -7,6 +7,7 @@ import numpy as np
 
 from brainpy import log
 from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.actions.destinations import check_output
 from brainpy.actions.nodes import inputs_under, output_nodes
 from brainpy.actions.sampling import Recipe, Sampler
 from brainpy.actions.streams import STANDARD_OUTPUT, open_output
@@ -53,7 +54,10 @@ class Generate(Action):
             raise block.missing("unknownToken", "the word that unknownWordsFile replaces")
 
     def check(self) -> Network:
-        self.run.wait_for(filter(None, [self.options.vocabulary_file, self.options.unknown_words_file]))
+        lists = [self.options.vocabulary_file, self.options.unknown_words_file]
+        if self.options.output_path != STANDARD_OUTPUT:
+            check_output(self.options.output_path, self.options.span("output_path"), self.block, lists)
+        self.run.wait_for(filter(None, lists))
         vocabulary = _Vocabulary(self.options)
         vocabulary.recipe()
         network = self.run.network_for_inference(self.block)

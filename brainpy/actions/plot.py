@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from brainpy import log
 from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.actions.destinations import check_output
 from brainpy.actions.drawing import draw
 from brainpy.actions.nodes import named_nodes
 from brainpy.config import Block, Options, Value, ignored_keys, option, options
@@ -59,6 +60,8 @@ class Plot(Action):
                 self.options.span("output_file"),
                 "install Graphviz, or end outputFile in .dot",
             )
+        for path in self.formats:
+            check_output(path, self.options.span("output_file"), self.block)
         network = self._network()
         named_nodes(network, self.options.output_node_names)
         return network

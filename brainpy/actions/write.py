@@ -1,6 +1,7 @@
 """The `write` action: the values of some nodes, as text."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,6 +12,8 @@ import numpy as np
 
 from brainpy import compiler, log
 from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.actions.destinations import check_output
+from brainpy.actions.lengths import check_lengths
 from brainpy.actions.nodes import inputs_under, named_nodes, output_nodes
 from brainpy.actions.streams import STANDARD_OUTPUT, open_output
 from brainpy.actions.writing.formatter import FormatOptions, Formatter, Sequences, sample_size
@@ -56,20 +59,31 @@ class Write(Action):
         reader = block.optional_block("reader")
         self.reader = reader and open_reader(reader, dtype=run.dtype, seed=run.seed, shuffle="never")
         self._paths: list[Path] = []
+        self._prefix = f"{options.output_path}."
+        if block.require("outputPath").text.endswith(("/", "\\")):
+            self._prefix = f"{options.output_path}/."
+            message = f"outputPath is the start of each file's name, so these files are hidden: '{self._prefix}NODE'"
+            log.warn(message, options.span("output_path"), f"add a name, as in {options.output_path}/result")
 
     def check(self) -> Network:
         network = self.run.network_for_inference(self.block)
-        self._prepare(network)
-        if labels := self.options.format.label_mapping_file:
+        nodes, labels = self._prepare(network), self.options.format.label_mapping_file
+        if self.options.output_path != STANDARD_OUTPUT:
+            sources = [labels, *(self.reader.files if self.reader else ())]
+            for path in self._paths:
+                check_output(path, self.options.span("output_path"), self.block, sources)
+        if self.reader and self.run.thorough:
+            check_lengths(network, nodes, self.reader)
+        if labels:
             self.run.wait_for([labels])
         self.options.format.labels()
         return network
 
     def writes(self, path: Path) -> bool:
-        own, other = self.options.output_path.resolve(), path.resolve()
         if self._paths:
-            return any(other == written.resolve() for written in self._paths)
-        return other.parent == own.parent and other.name.startswith(own.name + ".")
+            return any(path.resolve() == written.resolve() for written in self._paths)
+        folder, start = os.path.split(self._prefix)
+        return path.resolve().parent == Path(folder).resolve() and path.name.startswith(start)
 
     def execute(self) -> CommandResult:
         options, format = self.options, self.options.format
@@ -106,7 +120,8 @@ class Write(Action):
                 files[index](text)
             for write in files:
                 write(format.epilogue.encode())
-        log.info(f"Written to {options.output_path}*")
+        if not to_terminal:
+            log.info(f"Written to {', '.join(map(str, self._paths))}")
         log.info(f"Total Samples Evaluated = {samples}")
         counts = {node.name: samples for node in nodes}
         return CommandResult(self.block.name, "write", counts=counts, files=[] if to_terminal else self._paths)
@@ -130,7 +145,7 @@ class Write(Action):
         if set(node.name) & set("/\\\0"):
             message = f"the node name {node.name!r} cannot be part of a file name"
             raise BrainpyError(message, self.options.span("output_path"), 'use outputPath = "-"')
-        return Path(f"{self.options.output_path}.{node.name}")
+        return Path(self._prefix + node.name)
 
     def _computed(self, program: Program, single: bool) -> Iterator[tuple[Group, list[np.ndarray]]]:
         """Each group of minibatches with its outputs. Other threads read the next group and format the last."""

@@ -138,7 +138,7 @@ class LearnableParameter(Leaf):
 
     def _read(self, node: Node) -> np.ndarray:
         if self.kind == "fromLiteral":
-            source, array = "initFromLiteral", parse_matrix(self.init_from_literal, "initFromLiteral")
+            source, array = "initFromLiteral", _literal(self.init_from_literal)
         else:
             vocabulary = user_path(self.vocabulary_path) if self.vocabulary_path else None
             source, array = f"'{self.init_from_file_path}'", read_array(user_path(self.init_from_file_path), vocabulary)
@@ -151,6 +151,15 @@ class LearnableParameter(Leaf):
                 "a .npy array or a file of word vectors has a row for each index of the last",
             )
         return array.reshape(shape[::-1])
+
+
+def _literal(text: str) -> np.ndarray:
+    """A mistake in it is placed at the parameter, since the string's own place in the config is not known."""
+    try:
+        return parse_matrix(text, "initFromLiteral")
+    except BrainpyError as error:
+        place = f"in line {error.span.line} of initFromLiteral, " if error.span else ""
+        raise BrainpyError(place + error.message, hint=error.hint) from None
 
 
 def _fitted(stated: Shape, found: Shape) -> Shape | None:

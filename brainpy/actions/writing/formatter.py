@@ -166,6 +166,9 @@ class Formatter:
     def _category_texts(self) -> Texts:
         node, labels = self._node, self._labels
         count = sample_size(node)
+        if count == 1:
+            message = f"'{node.name}' has a single element, so its category is always the first"
+            log.warn(message, self._format.span("type"), 'use type = "real"')
         if labels and len(labels) in (count, *node.dims[:1]):
             return self._conversion.labels(labels[index % len(labels)] for index in range(count))
         if self._format.label_mapping_file:
