@@ -23,15 +23,15 @@ SAMPLED_LINES = 50
 MOST_TITLE_LINES = 10
 
 _QUOTED = re.compile(r'(?<![^,;\s])"[^"]*"')
-_ANY_NUMBER = NUMBER.replace(r"\.", "[.,]")
-_NUMBERS_APART = re.compile(rf"(^|\t) *{_ANY_NUMBER} +{_ANY_NUMBER}( |\t|$)")
+ANY_NUMBER = NUMBER.replace(r"\.", "[.,]")
+_NUMBERS_APART = re.compile(rf"(^|\t) *{ANY_NUMBER} +{ANY_NUMBER}( |\t|$)")
 _COMMENT = r"[ \t]*#[ \t#]"
 """A `#` followed by anything else may be data, such as the header `#id` or a spreadsheet's `#N/A`."""
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", BLANKS: "blanks"}
 
 
 def looks_numeric(cell: str) -> bool:
-    return re.fullmatch(_ANY_NUMBER, cell) is not None
+    return re.fullmatch(ANY_NUMBER, cell) is not None
 
 
 class CsvTable:
@@ -39,6 +39,8 @@ class CsvTable:
 
     def __init__(self, path: Path, span: Span | None, separator: str | None, decimal: str | None, skip: int) -> None:
         self.path = path
+        if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".numbers"):
+            raise BrainpyError(f"'{path}' is a spreadsheet's own file", span, "export it as CSV in UTF-8")
         self._text = read_text(path, span)
         if "\0" in self._text:
             raise BrainpyError(f"'{path}' has zero bytes: it is UTF-16 or no text at all", span, "save it as UTF-8")

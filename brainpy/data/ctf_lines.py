@@ -51,9 +51,9 @@ class Lines:
         return Lines(**joined, samples={})
 
     def between(self, first: int, last: int) -> "Lines":
-        """Some of the lines, without samples."""
+        """One or more of the lines, without samples."""
         offsets = self.offsets[first:last]
-        faults, overflows = (marks[np.isin(marks, offsets)] for marks in (self.faults, self.overflows))
+        faults, overflows = (at[(offsets[0] <= at) & (at <= offsets[-1])] for at in (self.faults, self.overflows))
         by_line = (self.ids, self.has_id, self.holds_data, self.present, self.usable)
         ids, has_id, holds_data, present, usable = (array[..., first:last] for array in by_line)
         return Lines(offsets, ids, has_id, holds_data, present, usable, faults, overflows, {})

@@ -121,12 +121,12 @@ def _shuffle_in_windows(bounds: np.ndarray, begins: np.ndarray, ends: np.ndarray
     Only the positions near the window are in memory: `places[0]` stands for position `base`.
     """
     lows, highs, draws = bounds[begins], bounds[ends], _Draws(seed)
-    places, base, finished = np.zeros(0, np.int64), 0, 0
+    places, base, finished = np.zeros(0, np.int32 if bounds[-1] < 2**31 else np.int64), 0, 0
     for chunk in range(len(begins)):
         low, high = int(lows[chunk]), int(highs[chunk])
         if base + len(places) < high:
             first = int(bounds[finished])
-            fresh = np.arange(base + len(places), min(high + (high - first) // 2, bounds[-1]))
+            fresh = np.arange(base + len(places), min(high + (high - first) // 4, bounds[-1]), dtype=places.dtype)
             places, base = np.concatenate([places[first - base :], fresh]), first
 
         # Whether a draw is accepted depends on all the swaps before it, so this loop cannot be array operations.

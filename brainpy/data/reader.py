@@ -12,7 +12,7 @@ from brainpy.data.batching import TruncatedSequences, WholeSequences, plan_trunc
 from brainpy.data.order import Shuffling
 from brainpy.data.source import Index, Source, StreamSpec, reading
 from brainpy.data.timeline import Layout, Passage, Timeline
-from brainpy.errors import BrainpyError, Note, Span, suggest
+from brainpy.errors import BrainpyError, Note, Span, nearest
 from brainpy.minibatch import Minibatch
 
 BYTES_FETCHED_AT_ONCE = 2 << 20
@@ -143,10 +143,13 @@ class Reader:
         stream = streams.get(spec.name)
         if stream is None:
             unused = [name for name in streams if all(name != other.name for other in inputs)]
+            hint = f"add a block named {spec.name} beside the reader's others"
+            if other := nearest(spec.name, unused) or (unused[0] if len(unused) == 1 else None):
+                hint = f"a stream is named as the input that it feeds: should '{other}' be '{spec.name}'?"
             raise BrainpyError(
                 f"the reader has no stream for the input '{spec.name}'; it has {', '.join(streams)}",
                 spec.span or self.span,
-                suggest(spec.name, unused) or f"add a block named {spec.name} beside the reader's others",
+                hint,
                 [Note("the reader is here", self.span)] if spec.span else [],
             )
         declared = [Note(f"the input '{spec.name}' is declared here", spec.span)] if spec.span else []

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from brainpy.config import Block, Options, Value, option, options
-from brainpy.data.csv_table import CsvTable, looks_numeric
+from brainpy.data.csv_table import ANY_NUMBER, CsvTable, looks_numeric
 from brainpy.data.numbers import OVERFLOW_HINT, cast_floats, narrowed, number_fault
 from brainpy.data.source import Index, Source, StreamSpec, check_dim, input_blocks
 from brainpy.data.table import Column, Runs, Samples, Sparse, Table
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 _SPELT_OUT = {"\\t": "\t", "tab": "\t", "space": " "}
-_GROUPED = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_GROUPED = r"^[+-]?[1-9][0-9]{0,2}[%s][0-9]{3}$"
 """A number that reads as well with a thousands separator as with a decimal one."""
 
 
@@ -156,7 +156,7 @@ class _Stream:
         matches = matches or [number for number, each in enumerate(names) if each.lower() == name.lower()]
         if len(matches) == 1:
             return matches[0]
-        message = f"'{csv.path}' has {len(matches) or 'no'} columns named '{wanted.text}'"
+        message = f"'{csv.path}' has {'several columns' if matches else 'no column'} named '{wanted.text}'"
         hint = "give its position, from 0" if matches else suggest(wanted.text, csv.first_row)
         raise BrainpyError(message, wanted.span, hint, [Note("this is its first row", csv.span(0))])
 
@@ -236,9 +236,13 @@ class _Cells:
                 marked = pc.match_substring(cells, sign)
                 if not pc.any(marked).as_py():
                     continue
-                if not pc.all(pc.match_substring_regex(cells.filter(marked), _GROUPED)).as_py():
+                grouped = pc.match_substring_regex(cells, _GROUPED % sign)
+                if pc.any(
+                    pc.match_substring_regex(cells.filter(pc.and_not(marked, grouped)), f"^{ANY_NUMBER}$")
+                ).as_py():
                     return sign
-                doubtful = doubtful or (pc.index(marked, True).as_py(), position)
+                if pc.any(grouped).as_py():
+                    doubtful = doubtful or (pc.index(grouped, True).as_py(), position)
         if doubtful is None:
             return "."
         cell = self._column(doubtful[1])[doubtful[0]].as_py()
@@ -267,6 +271,8 @@ class _Cells:
             hint = "export numbers with one decimal sign, and without grouping of thousands"
         elif re.fullmatch(r"[+-]?[0-9][0-9.,'\s]+", cell):
             hint = 'export numbers without grouping; if blanks separate columns, add customDelimiter = "space"'
+        elif not any(looks_numeric(each) for each in cells[:100].to_pylist()):
+            hint = "a column of categories needs an input of its own, with a labelMappingFile"
         elif row == 0:
             hint = "header = true skips a header, and skipRows other lines above the table"
         raise BrainpyError(f"in {self._name(position)}, {fault}", self._span(row, position), hint)

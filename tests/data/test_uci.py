@@ -107,6 +107,8 @@ def test_messages(snapshot):
         "empty cell": (CLEAN + "5,,dog\n",),
         "nan": ("1 2 cat\n3   NaN dog\n",),
         "missing value in the first row": ("n/a,n/a,cat\n" + CLEAN,),
+        "column of text": ('a,b,c\n1.5,"Köln, Süd",cat\n',),
+        "spreadsheet": (CLEAN, "file = d.xlsx"),
         "short row": (CLEAN + "5,6\n",),
         "long row": ("1 2 cat\n3 4 5 cat\n",),
         "unknown label": (HEADER + CLEAN + "5,6,Dog\n",),
