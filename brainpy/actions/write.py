@@ -16,6 +16,7 @@ from brainpy.actions.destinations import check_output
 from brainpy.actions.lengths import check_lengths
 from brainpy.actions.nodes import inputs_under, named_nodes, output_nodes
 from brainpy.actions.streams import STANDARD_OUTPUT, open_output
+from brainpy.actions.unlabelled import unlabelled
 from brainpy.actions.writing.formatter import FormatOptions, Formatter, Sequences, sample_size
 from brainpy.compiler import Group, Packer, Program
 from brainpy.compiler.layout import positions
@@ -59,6 +60,7 @@ class Write(Action):
         reader = block.optional_block("reader")
         self.reader = reader and open_reader(reader, dtype=run.dtype, seed=run.seed, shuffle="never")
         self._paths: list[Path] = []
+        self._spared: list[str] = []
         self._prefix = f"{options.output_path}."
         if block.require("outputPath").text.endswith(("/", "\\")):
             self._prefix = f"{options.output_path}/."
@@ -89,6 +91,8 @@ class Write(Action):
         options, format = self.options, self.options.format
         network = self.run.network_for_inference(self.block)
         nodes = self._prepare(network)
+        for name in self._spared:
+            log.info(f"Writing without '{name}', which the data does not give and which only lends its dynamic axis.")
         program = Program(network, nodes)
         labels = format.labels()
         formatters = [Formatter(node, format, labels) for node in nodes]
@@ -132,11 +136,17 @@ class Write(Action):
         nodes = named_nodes(network, options.output_node_names) or output_nodes(
             network, self.block.span, "outputNodeNames"
         )
-        self._paths = [self._path(node) for node in nodes]
+        self._paths, self._spared = [self._path(node) for node in nodes], []
         if inputs := inputs_under(nodes):
             if not self.reader:
                 raise self.block.missing("reader", f"the data for {', '.join(node.name for node in inputs)}")
-            self.run.bind_inputs(self.reader, inputs, only_these=True)
+            try:
+                self.run.bind_inputs(self.reader, inputs, only_these=True)
+            except BrainpyError:
+                if not (bare := unlabelled(nodes)):
+                    raise
+                nodes, self._spared = list(bare.outputs), bare.spared
+                self.run.bind_inputs(self.reader, inputs_under(nodes), only_these=True)
         return nodes
 
     def _path(self, node: Node) -> Path:

@@ -1,7 +1,7 @@
 """Models: from a file or from BrainScript text."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -12,6 +12,7 @@ from brainpy.actions.device import choose_device, computing_on
 from brainpy.actions.layers import parameter_count
 from brainpy.actions.nodes import output_nodes
 from brainpy.actions.summary import summary
+from brainpy.actions.unlabelled import Unlabelled, unlabelled
 from brainpy.api.function import Function
 from brainpy.api.inference import Inference
 from brainpy.api.parameters import Parameters
@@ -38,6 +39,7 @@ class Model:
         self._nodes = {node.name: node for node in network.nodes}
         self._on_device: dict[str, jax.Array] = {}
         self._inferences: dict[tuple[Node, ...], Inference] = {}
+        self._unlabelled: dict[tuple[Node, ...], Unlabelled | None] = {}
         self._parameters = Parameters(network, self._forget)
 
     @property
@@ -76,6 +78,7 @@ class Model:
         are arranged as the data is.
         """
         nodes, several = self._choose(outputs)
+        nodes = self._for_data(nodes, inputs)
         with computing_on(self._device, self._precision):
             if nodes not in self._inferences:
                 self._inferences[nodes] = Inference(self._network, nodes, self._resident)
@@ -116,6 +119,15 @@ class Model:
             raise BrainpyError("outputs is empty", hint="name some nodes, or leave it out")
         chosen = dict.fromkeys(self._nodes.get(name) or self._network.node(str(name)) for name in names)
         return tuple(chosen), not isinstance(outputs, str)
+
+    def _for_data(self, nodes: tuple[Node, ...], data: Any) -> tuple[Node, ...]:
+        """The nodes; or their copies, if the data lacks the inputs that only lend a dynamic axis."""
+        if nodes not in self._unlabelled:
+            self._unlabelled[nodes] = unlabelled(nodes)
+        if not (bare := self._unlabelled[nodes]):
+            return nodes
+        given = {str(name).lower() for name in data} if isinstance(data, Mapping) else set()
+        return nodes if any(name.lower() in given for name in bare.spared) else bare.outputs
 
     def _resident(self, name: str) -> jax.Array:
         if name not in self._on_device:
