@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 from brainpy import log
 from brainpy.actions.base import Action, CommandResult, Run
+from brainpy.actions.destinations import check_writable
+from brainpy.actions.lengths import check_lengths
 from brainpy.actions.nodes import inputs_under
 from brainpy.config import Block, Options, option, options, resolved_config
 from brainpy.data import open_reader
@@ -24,7 +26,7 @@ from brainpy.training.model_files import ModelFiles, Saved
 from brainpy.training.monitor import Monitor, tensorboard_module
 from brainpy.training.options import ParallelBlock, SgdOptions
 from brainpy.training.precompute import awaiting_statistics, precompute
-from brainpy.training.store import Store, check_writable, locked
+from brainpy.training.store import Store, locked
 
 
 @options("train")
@@ -60,6 +62,10 @@ class Train(Action):
         network = self.run.build(self.block)
         job = self.prepare(network)
         consistency.warn_of_idle_settings(self.sgd, reachable(job.nodes), self.validation is not None)
+        if self.run.thorough:
+            for reader in filter(None, (self.reader, self.validation)):
+                check_lengths(network, list(job.nodes), reader)
+        # These refuse what they cannot do as they are made, which must be before any command runs.
         EarlyStopping(self.sgd, job.nodes)
         if self.sgd.use_nag and not awaiting_statistics(network.nodes):
             Learner(self.sgd, network, job.plain)
@@ -68,7 +74,7 @@ class Train(Action):
         if saved and saved.stamp:
             self._checked_checkpoint(saved, network, resume.describe_sources(network, self.reader))
         if not (saved and saved.finished):
-            check_writable(self.sgd)
+            check_writable(self.sgd.model_path, self.sgd.span("model_path"))
         return network
 
     def prepare(self, network: Network) -> Job:

@@ -212,7 +212,8 @@ class Trainer:
         return BrainpyError(
             str(diverged),
             self._job.nodes[0].span,
-            "lower the learning rate or set clippingThresholdPerSample, and look for a Log, Sqrt or division at 0",
+            "lower the learning rate, scale the inputs (MeanVarNorm) or set clippingThresholdPerSample; "
+            "also look for a Log, Sqrt or division at 0",
             [Note(f"the last good model is '{self._last_model}'")],
         )
 

@@ -5,7 +5,6 @@ The final model comes last, so a run is finished exactly if that exists.
 """
 
 import copy
-import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,21 +25,6 @@ from brainpy.training.checkpoint import Checkpoint, History, write_checkpoint
 from brainpy.training.learner import State
 from brainpy.training.model_files import ModelFiles, Saved, Stamp
 from brainpy.training.options import SgdOptions
-
-
-def check_writable(sgd: SgdOptions) -> None:
-    """Refuse a `modelPath` that plainly cannot be written, without creating anything."""
-    path = sgd.model_path
-    folder = next(parent for parent in (*path.parents, Path()) if os.path.exists(parent))
-    if os.path.isdir(path):
-        cause, hint = "it is a folder", f"name a file inside it, such as '{path / 'model.cmf'}'"
-    elif not folder.is_dir():
-        cause, hint = f"'{folder}' is a file, not a folder", "choose another modelPath"
-    elif not os.access(folder, os.W_OK | os.X_OK):
-        cause, hint = f"the folder '{folder}' is not writable", "choose another modelPath"
-    else:
-        return
-    raise BrainpyError(f"cannot write the model '{path}': {cause}", sgd.span("model_path"), hint)
 
 
 @contextmanager
