@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 import brainpy
+from brainpy.allocator import keep_freed_memory
 from brainpy.errors import BrainpyError, ErrorGroup, nearest
 
 HELP = """\
@@ -62,6 +63,7 @@ def main() -> NoReturn:
     """Run `sys.argv` and end the process."""
     # Importing JAX makes so many objects that, at the default threshold, collecting takes much of the start-up.
     gc.set_threshold(100_000)
+    keep_freed_memory()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
