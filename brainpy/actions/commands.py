@@ -9,6 +9,7 @@ from pathlib import Path
 from brainpy import log
 from brainpy.actions import ACTION_MODULES, REFUSED_ACTIONS
 from brainpy.actions.base import Action, NotYetWritten, Run
+from brainpy.actions.habits import warn_of_habits
 from brainpy.actions.settings import CommandOptions
 from brainpy.config import Block, TopLevel, Value
 from brainpy.config.unused import KeyReview, command_names
@@ -140,6 +141,9 @@ def prepare(commands: Sequence[Command], run: Run, mistakes: Mistakes) -> dict[C
         with mistakes.collecting():
             actions[command] = action_class(command.action_name)(command.block, run)
     validate(actions, run, mistakes)
+    for command, action in actions.items():
+        if command.network and "train" in action.names:
+            warn_of_habits(command.network)
     review = KeyReview(run.top, import_all_actions, complete=not mistakes).run()
     for warning in review.warnings:
         log.logger.warning("%s", warning.render("warning"))

@@ -67,6 +67,28 @@ def test_check_finds_a_forgotten_last_step(cli, project, snapshot):
     snapshot("forgotten_last", log[log.index("net.cntk:") :])
 
 
+def test_check_follows_lengths_through_selections_and_statistics(cli, project):
+    Path("points.ctf").write_text("0 |x 1 |t 2\n0 |t 4\n")
+    own_axis = ("x = Input {1}", "n = DynamicAxis () ; x = Input {1, dynamicAxis = n}")
+    last = "BS.Sequences.Last (MeanVarNorm (x))"
+    project(own_axis, ("w * x", f"w * BS.Sequences.BroadcastSequenceAs (t, {last})"))
+    assert cli("check", "net.cntk").status == 0
+    project(own_axis, ("w * x", f"w * {last}"))
+    status, log = cli("check", "net.cntk")
+    assert status == 1
+    assert "in sequence 0" in log
+
+
+def test_criteria_written_as_in_other_frameworks(cli, project, snapshot):
+    outcomes = {}
+    for arguments in ("t, y", "y, t", "t, Sigmoid (y)"):
+        project(("SquareError (t, y)", f"CrossEntropyWithSigmoid ({arguments})"))
+        outcome = cli("check", "net.cntk")
+        assert outcome.status == 0
+        outcomes[arguments] = outcome._replace(log=outcome.log.partition("Command Train")[0])
+    snapshot("habits", report(outcomes))
+
+
 def test_write_warns_of_hidden_files_and_of_a_single_category(cli):
     status, log = cli("net.cntk", "command=Train:Write", "Write=[outputPath=out/;format=[type=category]]")
     assert status == 0
