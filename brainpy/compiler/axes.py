@@ -9,7 +9,7 @@ from brainpy.compiler.layout import positions
 from brainpy.compiler.primitives import Move
 from brainpy.compiler.rewrite import Rewritten, Selection
 from brainpy.errors import BrainpyError, Note
-from brainpy.graph.node import DEFAULT_AXIS, Node
+from brainpy.graph.node import DEFAULT_AXIS, Node, reachable
 from brainpy.ops.sequences import Where
 
 
@@ -103,11 +103,17 @@ def _check_move(move: Node, lengths: Mapping[str, np.ndarray], keys: np.ndarray 
     misfit = (have != want if "equal" in rule else True) & (have != 1 if "single" in rule else True)
     if np.any(misfit):
         index = np.argmax(misfit)
-        axis = "the default axis" if move.axis == DEFAULT_AXIS else f"the axis '{move.axis}'"
+        axis = "the default axis" if move.axis == DEFAULT_AXIS else "the other operand's axis"
         needed = "a single step to repeat" if rule == "single" else f"{want[index]}, as on {axis}"
         raise BrainpyError(
-            f"in {_sequence(np.asarray(misfit), keys)}, '{source.name}' has {have[index]} steps "
-            f"where '{move.name}' needs {needed}",
+            f"in {_sequence(np.asarray(misfit), keys)}, {_in_users_words(source)} has {have[index]} steps "
+            f"where this needs {needed}",
             move.span,
             "BS.Sequences.Last reduces a sequence to one step, and BS.Sequences.BroadcastSequenceAs repeats one step",
         )
+
+
+def _in_users_words(node: Node) -> str:
+    """The nearest node on its axis that the user has named."""
+    below = reachable([node], lambda part: [source for source in part.inputs if source.axis == node.axis])
+    return next((f"'{part.name}'" for part in reversed(below) if part.name.isidentifier()), "an operand")

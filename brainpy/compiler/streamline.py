@@ -28,7 +28,9 @@ def _like(model: Node, op: Op, inputs: list[Node], shape: Shape) -> Node:
 
 
 def _weight_product(node: Node) -> Product | None:
-    return node.op.product(node) if node.inputs and node.inputs[0].axis is None else None
+    """The node as a product with weights, unless these are so few that keeping its operand would cost more."""
+    product = node.op.product(node)
+    return product if product and node.inputs[0].axis is None and size(node.inputs[0]) > size(node.inputs[1]) else None
 
 
 def _hoist_sums(loop: Loop, members: set[Node], uses: Counter[Node]) -> dict[Node, Node]:

@@ -67,6 +67,9 @@ class Times(Op):
         left, right = inputs
         product = self.product(node)
         matrix = left.reshape(-1, product.inner).T if product.transposed else left.reshape(product.inner, -1)
+        if node.inputs[0].axis and right.size == product.inner:
+            # Each sample has a matrix of its own, which is read once: XLA can fuse this with what computes it.
+            return (matrix * right.reshape(-1, 1)).sum(0).reshape(node.array_shape)
         rows = right.reshape(-1) if right.size == product.inner else right.reshape(-1, product.inner)
         return jnp.dot(rows, matrix).reshape(node.array_shape)
 

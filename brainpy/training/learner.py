@@ -63,7 +63,9 @@ class Learner:
                 steps = sgd.rms_increase, sgd.rms_decrease, sgd.rms_largest, sgd.rms_smallest
                 return rules.rmsprop(sgd.rms_gamma, *steps, sgd.norm_with_ave_multiplier)
             case "FSAdaGrad":
-                return rules.fs_adagrad(sgd.variance_time_constant, sgd.fs_adagrad_target_av_denom)
+                momenta = sgd.momentum_as_time_constant or sgd.momentum_per_sample or sgd.momentum_per_mb or ()
+                steady = all(momenta) or not any(momenta)
+                return rules.fs_adagrad(sgd.variance_time_constant, sgd.fs_adagrad_target_av_denom, steady)
             case "adaDelta":
                 return rules.adadelta(sgd.ada_delta_rho, 1e-6 if sgd.epsilon is None else sgd.epsilon)
         decay = sgd.weight_decay if sgd.rule == "adamW" else 0.0

@@ -42,6 +42,11 @@ def _rule(update: Callable[..., tuple[jax.Array, RuleState]], *tensors: str, sca
     return Rule(init, lambda g, state, params=None, *, step: update(g, params, step, **state))
 
 
+def _once(state: jax.Array) -> jax.Array:
+    """Have XLA store new state and read it back, rather than compute it again in each pass that needs it."""
+    return jax.lax.optimization_barrier(state)
+
+
 def clip(threshold: float, elementwise: bool) -> Rule:
     """With `c = n·threshold`: each element is cut to ±c, or else the tensor is scaled down to the norm c."""
 
@@ -65,7 +70,7 @@ def momentum(nesterov: bool) -> Rule:
 
     def update(g: jax.Array, w: jax.Array, step: Step, velocity: jax.Array) -> Any:
         push = (1 - step.momentum) * step.rate * g
-        velocity = step.momentum * velocity + push
+        velocity = _once(step.momentum * velocity + push)
         return -(step.momentum * velocity + push if nesterov else velocity), {"velocity": velocity}
 
     return _rule(update, "velocity")
@@ -116,10 +121,11 @@ def rmsprop(gamma: float, increase: float, decrease: float, largest: float, smal
     return _rule(update, "squares", "sign", "stride", scalars=("started",))
 
 
-def fs_adagrad(time_constant: float, target: float) -> Rule:
+def fs_adagrad(time_constant: float, target: float, steady: bool) -> Rule:
     """With `β = exp(−n/T)`: `N = β·N + (1−β)·n`; `a = β·a + (1−β)·g²`; `u = g·min(10, target·√(N/a))`.
 
-    Then `v = m·v + (1−m)·u` and `w −= r·v`. Without momentum `v` stands still and `w −= r·u`.
+    Then `v = m·v + (1−m)·u` and `w −= r·v`. Without momentum `v` stands still and `w −= r·u`; `steady` says that
+    this cannot matter, as momentum is on in every epoch or in none.
     """
 
     def update(g: jax.Array, w: jax.Array, step: Step, squares: Any, velocity: Any, samples: Any) -> Any:
@@ -127,10 +133,13 @@ def fs_adagrad(time_constant: float, target: float) -> Rule:
         samples = samples + fresh * (step.samples - samples)
         # For `a`, CNTK rounds β before it takes 1 − β, which shows in the results. XLA must not simplify that away.
         beta = jax.lax.optimization_barrier(1 - fresh)
-        squares = beta * squares + (1 - beta) * g * g
-        gain = jnp.minimum(FS_ADAGRAD_LARGEST_GAIN, target * jnp.sqrt(samples) / jnp.sqrt(squares))
-        smooth = step.momentum * velocity + (1 - step.momentum) * jnp.where(squares > 0, gain * g, g)
-        velocity = jnp.where(step.momentum > 0, smooth, velocity)
+        squares = _once(beta * squares + (1 - beta) * g * g)
+        scaled = g / jnp.maximum(jnp.sqrt(squares) * (1 / (target * jnp.sqrt(samples))), 1 / FS_ADAGRAD_LARGEST_GAIN)
+        smooth = step.momentum * velocity + (1 - step.momentum) * jnp.where(squares > 0, scaled, g)
+        if steady:
+            velocity = smooth = _once(smooth)
+        else:
+            velocity = jnp.where(step.momentum > 0, smooth, velocity)
         return -step.rate * smooth, {"squares": squares, "velocity": velocity, "samples": samples}
 
     return _rule(update, "squares", "velocity", scalars=("samples",))

@@ -53,7 +53,7 @@ def test_flags_follow_the_parameters():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("x + Slice (1, 0, x, axis=-1)", r"sequence 0, '.*' has 4 steps where '.*' needs 5"),
+        ("x + Slice (1, 0, x, axis=-1)", "sequence 0, an operand has 4 steps where this needs 5"),
         ("Slice (3, 0, x, axis=-1)", "no step of sequence 1"),
         ("BS.Sequences.BroadcastSequenceAs (x, x)", "needs a single step"),
         ("BS.Sequences.Gather (Exp (ReduceSum (x .* x) + 99), x)", "flags must be numbers up to"),
