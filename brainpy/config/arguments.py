@@ -107,6 +107,8 @@ def _change_folder(value: Text) -> None:
 def _no_config_file(arguments: list[Text]) -> BrainpyError:
     for argument in arguments:
         key = argument.string.partition("=")[0]
+        if os.path.isfile(f"{argument.string}.cntk"):
+            return BrainpyError("no config file is given", argument.span, f"did you mean '{argument.string}.cntk'?")
         if nearest(key, ["configFile"], cutoff=0.7):
             return BrainpyError("no config file is given", argument.span_at(0, len(key)), "did you mean 'configFile='?")
     return BrainpyError("no config file is given", hint=_USAGE)

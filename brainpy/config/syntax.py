@@ -156,6 +156,8 @@ def parse_items(text: Text) -> list[Item]:
             value = text.slice(*raw.value).strip()
             if not value.string and not in_remark:
                 hint = 'start the value, or its opening bracket, on this line; an empty value is written ""'
+                if text.string[raw.value.start :].lstrip(" \t").startswith(","):
+                    hint = 'a comma ends an item; a comma as a value is written ","'
                 raise BrainpyError(f"'{key.string}' has no value after '='", key.span, hint)
             item = Item(key, _unquoted(value), quoted=_is_quoted(value.string))
         if item.after_comma and items and items[-1].key.string.lower() == "command":

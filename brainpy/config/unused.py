@@ -131,7 +131,14 @@ def _where_it_belongs(key: str, block: Block) -> str | None:
     homes = [record.title for record in RECORDS for each in record.declared() if each.key.lower() == key.lower()]
     if homes:
         return f"it is a setting of: {', '.join(dict.fromkeys(homes))}"
-    return suggest(key, block.contents.asked.values())
+    asked = block.contents.asked
+    last_word = re.split(r"(?<=[a-z])(?=[A-Z])", key)[-1].lower()
+    unset_kin = [
+        each for folded, each in asked.items() if folded.endswith(last_word) and folded not in block.contents.values
+    ]
+    if len(unset_kin) == 1 and not nearest(key, asked.values(), NEAR_MISS):
+        return f"did you mean '{unset_kin[0]}'?"
+    return suggest(key, asked.values())
 
 
 def _opened_blocks(block: Block) -> Iterator[Block]:

@@ -19,6 +19,7 @@ _INTEGER = re.compile(r"([-+]?)([0-9]+)")
 _DECIMAL = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 _HEXADECIMAL = re.compile(r"[-+]?0x([0-9a-f]{1,32}(\.[0-9a-f]*)?|\.[0-9a-f]+)(p[-+]?[0-9]{1,2})?", re.IGNORECASE)
 _INFINITY = re.compile(r"([-+]?)1\.?#INF", re.IGNORECASE)
+_WRONGLY_QUOTED = re.compile(r"['“‘].*['”’]")
 _TRUE = ("true", "True", "TRUE", "t", "T", "1")
 _FALSE = ("false", "False", "FALSE", "f", "F", "0", "")
 _LONGEST_SHOWN = 60
@@ -95,7 +96,8 @@ class Value:
         raise self.mistake("one of its choices", suggest(self.text, filter(None, choices)))
 
     def path(self) -> Path:
-        if not self.text or "\0" in self.text or (self.text.startswith("if ") and " then " in self.text):
+        is_conditional = self.text.startswith("if ") and " then " in self.text
+        if not self.text or "\0" in self.text or is_conditional or _WRONGLY_QUOTED.fullmatch(self.text):
             raise self.mistake("a path")
         return user_path(self.text)
 
@@ -133,7 +135,7 @@ def _diagnose(text: str) -> str | None:
         return "outside the network builder a comment starts with '#', after a blank"
     if "=" in text and not is_bracketed(text):
         return "items on one line need a ';' between them"
-    if re.fullmatch(r"['“‘].*['”’]", text):
+    if _WRONGLY_QUOTED.fullmatch(text):
         return 'only straight double quotes (") are quotes in a config'
     if "$" in text:
         return "a variable is written $name$, with a '$' on both sides"

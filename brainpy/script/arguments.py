@@ -43,6 +43,8 @@ def mismatch_hint(value: Any, kind: type) -> str | None:
         return "select one of its members: " + ", ".join(name for name in value.members if not name.startswith("_"))
     if kind in (Node, Function) and isinstance(value, Array) and value.elements:
         return "an array within an array stays nested: (a : b) : c has three elements, but pair : c has two"
+    if kind in (Node, Function) and isinstance(value, str) and value.isidentifier():
+        return f"name {KINDS[kind]} without quotes, in the letter case of its definition"
     if kind is Node and isinstance(value, float):
         return "Constant (value) makes a node of a number"
     if kind is int and isinstance(value, Node):

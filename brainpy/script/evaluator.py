@@ -227,6 +227,8 @@ def _check_call(function: Any, call: syntax.Call, scope: Record, site: Place | N
         hint = None
         if given < wanted and function.name and scope.find(f"{function.name}Layer"):
             hint = f"did you mean '{function.name}Layer'?"
+        elif given > wanted == 1 and function.parameters[0].lower().endswith(("shape", "dim", "dims")):
+            hint = "a shape is written 28 : 28, and optional arguments are given by name"
         elif given > wanted and function.defaults:
             hint = f"optional arguments are given by name: {', '.join(function.defaults)}"
         elif given > wanted == 1:

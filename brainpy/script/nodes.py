@@ -20,7 +20,7 @@ from brainpy.script.arguments import Request, expect, flatten, placed
 from brainpy.script.machine import Machine
 from brainpy.script.settings import BuildSettings, Seeds
 from brainpy.script.syntax import Place, span_of
-from brainpy.script.values import Array, Work, extend_path
+from brainpy.script.values import Array, Function, Work, describe, extend_path
 
 TAGS = {group: group for group in GROUPS} | {"criteria": "criterion", "eval": "evaluation"}
 EXTENSION_KEYS = frozenset(
@@ -130,10 +130,11 @@ class NodeFactory:
                 value = None
             elif attribute.many:
                 value = tuple((yield from flatten(self.machine, value, attribute.kind, what)))
-            elif key == "dynamicAxis" and isinstance(value, Node):
-                if not isinstance(value.op, DynamicAxis):
+            elif key == "dynamicAxis" and isinstance(value, Node | Function):
+                if not (isinstance(value, Node) and isinstance(value.op, DynamicAxis)):
                     hint = "write axis = DynamicAxis (), and give dynamicAxis = axis to each input on it"
-                    raise BrainpyError(f"'dynamicAxis' must be a DynamicAxis, but '{value.name}' is not", hint=hint)
+                    shown = f"'{value.name}'" if isinstance(value, Node) else describe(value)
+                    raise BrainpyError(f"'dynamicAxis' must be a DynamicAxis, but {shown} is not", hint=hint)
             else:
                 value = expect(value, attribute.kind, what)
             fields[attribute.field] = value

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from brainpy.config import load_config
+from brainpy.config.unused import KeyReview
 from brainpy.errors import BrainpyError
 
 TEXTS = {
@@ -14,6 +15,7 @@ TEXTS = {
     "missing quote": 'T = {\n  a = "x\n  b = "y"\n}',
     "comment inside quotes": 'T = "a # b"',
     "block on the next line": "T =\n{ a = 1 }",
+    "comma as a value": "T = { n = , }",
     "no key": "T = { a = 1 } = 2",
     "arithmetic after a bracket": "T = { n = (1+2)*3 }",
     "quoted elements": 'T = "a":"b"',
@@ -42,6 +44,7 @@ TEXTS = {
 ARGUMENTS = {
     "no config": ["command=Train"],
     "misspelt configFile": ["config=net.cntk"],
+    "no suffix": ["net"],
     "missing file": ["configFile=nett.cntk"],
     "file twice": ["configFile=net.cntk+net.cntk"],
     "UTF-16": ["wide.cntk"],
@@ -73,3 +76,16 @@ def test_mistakes_in_arguments(config, snapshot):
     config("T = { n = 1 }")
     Path("wide.cntk").write_text("T = { n = 1 }", encoding="utf-16")
     snapshot("arguments", report(ARGUMENTS, load_config))
+
+
+def test_path_in_single_quotes_is_refused(config):
+    with pytest.raises(BrainpyError, match="only straight double quotes"):
+        config("file = 'train.ctf'").require("file").path()
+
+
+def test_unknown_key_is_pointed_to_the_unset_setting_of_its_kind(config):
+    top = config("T = { reader = {} ; validationReader = {} }")
+    for key in ("reader", "cvReader"):
+        top.block("T").get(key)
+    (warning,) = KeyReview(top, lambda: None).run().warnings
+    assert warning.hint == "did you mean 'cvReader'?"
