@@ -21,7 +21,7 @@ RECURRENCES = {
 NETWORK = """
     embed      = EmbeddingLayer {150}
     recurrence = %s
-    classify   = DenseLayer {129}
+    classify   = LinearLayer {129}
 
     query      = Input {943}
     slotLabels = Input {129}
