@@ -45,7 +45,7 @@ def train(model: brainpy.Model, sentences: list[Sentence], epochs: int) -> None:
     optimizer = optax.adam(0.005)
 
     @jax.jit
-    def step(parameters, state, batch):
+    def step(parameters: optax.Params, state: optax.OptState, batch: brainpy.Batch) -> tuple:
         value, gradients = jax.value_and_grad(loss)(parameters, batch)
         updates, state = optimizer.update(gradients, state)
         return optax.apply_updates(parameters, updates), state, value
