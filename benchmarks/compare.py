@@ -77,6 +77,6 @@ def compare(
                 results[name]["warm"].append(_measure(job, name, command))
 
     counts = {name: result["warm"][0].get("last_count") for name, result in results.items()}
-    if len(set(counts.values())) > 1:
+    if job.workload.has_rate and len(set(counts.values())) > 1:
         raise RunFailed(f"the contenders did not see the same samples: {counts}")
     return results

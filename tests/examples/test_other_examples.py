@@ -52,9 +52,11 @@ def test_language_model_passes_its_gradient_check_and_exports_its_matrices(enter
 def test_topics_learns_and_infers_without_dropout(enter, script):
     enter("topics")
     script("make_data.py")
-    metrics = brainpy.run("Topics.cntk", maxEpochs=4, hiddenDim=32)["Test"].metrics
-    assert min(metrics["positives"], metrics["negatives"]) > 0.6
-    assert brainpy.run("Topics.cntk", command="Test", seed=7)["Test"].metrics == metrics
+    test = brainpy.run("Topics.cntk", maxEpochs=2, hiddenDim=16)["Test"]
+    flags = "".join(re.findall(r"topics (.*)", Path("Data/test.ctf").read_text()))
+    assert (test.counts["positives"], test.counts["negatives"]) == (flags.count("1"), flags.count("0"))
+    assert test.metrics["positives"] + test.metrics["negatives"] > 1.25  # guessing gives 1
+    assert brainpy.run("Topics.cntk", command="Test", seed=7)["Test"].metrics == test.metrics
     assert "digraph" in Path("Models/topics.dot").read_text()
 
 

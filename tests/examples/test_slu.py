@@ -39,10 +39,11 @@ def test_shipped_corpus_is_what_its_script_makes(enter, script):
     assert sum(path.stat().st_size for path in made) < 1_000_000
 
 
-def test_transfer_learns_intents_and_leaves_the_encoder_alone(enter):
+def test_transfer_learns_intents_by_fine_tuning_and_can_freeze_the_encoder(enter):
     enter("transfer")
     results = brainpy.run("Transfer.cntk", **BRIEFLY)
     assert results["TestIntent"].metrics["errs"] < 0.3
+    brainpy.run("Transfer.cntk", command="TrainIntent", reuse="constant", maxEpochs=1, epochSize=256)
     tagger, classifier = (brainpy.load(f"Models/{name}.cmf").parameters for name in ("slu", "intent.constant"))
     kept = [
         name for name, array in tagger.items() if any(np.array_equal(array, other) for other in classifier.values())
