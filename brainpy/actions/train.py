@@ -10,6 +10,7 @@ from brainpy.actions.base import Action, CommandResult, Run
 from brainpy.actions.destinations import check_writable
 from brainpy.actions.lengths import check_lengths
 from brainpy.actions.nodes import inputs_under
+from brainpy.compiler import Training
 from brainpy.config import Block, Options, option, options, resolved_config
 from brainpy.data import open_reader
 from brainpy.errors import BrainpyError
@@ -63,8 +64,9 @@ class Train(Action):
         job = self.prepare(network)
         consistency.warn_of_idle_settings(self.sgd, reachable(job.nodes), self.validation is not None)
         if self.run.thorough:
-            for reader in filter(None, (self.reader, self.validation)):
-                check_lengths(network, list(job.nodes), reader)
+            check_lengths(network, list(job.nodes), self.reader, Training())
+            if self.validation:
+                check_lengths(network, list(job.nodes), self.validation)
         # These refuse what they cannot do as they are made, which must be before any command runs.
         EarlyStopping(self.sgd, job.nodes)
         if self.sgd.use_nag and not awaiting_statistics(network.nodes):

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -223,12 +224,15 @@ def test_a_killed_worker_ends_the_others_and_the_run_resumes(train, victim):
         addresses = [ipaddress.ip_address(each.laddr.ip) for each in sockets if each.status == psutil.CONN_LISTEN]
         assert addresses and all((getattr(each, "ipv4_mapped", None) or each).is_loopback for each in addresses)
         team[victim].kill()
-        assert exit_status(team[1 - victim], 60) == 1
+        status = exit_status(team[1 - victim], 60)
     finally:
         for child in team:
             child.kill()
             child.join()
-    assert "another worker has ended" in Path("log" if victim else "log.rank1").read_text()
+    if victim == 0 and status == -signal.SIGABRT:  # JAX noticed the loss of its coordinator before an exchange did.
+        assert "distributed service" in Path("console1").read_text()
+    else:
+        assert status == 1 and "another worker has ended" in Path("log" if victim else "log.rank1").read_text()
     epochs = f"maxEpochs={len(records()) + 2}"
     if victim:
         assert [exit_status(child) for child in start_workers(3, epochs)] == [0, 0, 0]
