@@ -13,7 +13,7 @@ import numpy as np
 
 from brainpy.compiler import Batch, RowGradient, Training
 from brainpy.data import share
-from brainpy.minibatch import Minibatch
+from brainpy.minibatch import Minibatch, SparseRows
 from brainpy.training.evaluation import Progress, one_behind
 from brainpy.training.job import Cue, Job, Pace, is_empty
 from brainpy.training.learner import Arrays, State
@@ -75,7 +75,8 @@ class Splitter:
         count = size * subminibatches(self._job.sgd, math.ceil(pace.epoch.minibatch_size / size))
         source = iter(minibatches)
         for first in source:
-            values = sum(np.size(getattr(s.samples, "values", s.samples)) for s in first.streams.values())
+            parts = [stream.samples for stream in first.streams.values()]
+            values = sum(part.values.size if isinstance(part, SparseRows) else part.size for part in parts)
             ahead = (
                 0
                 if self._program.measures_with_parameters
