@@ -39,8 +39,8 @@ def _compile_choice(job: Job, retry: bool) -> Figures:
         return {"compiled": False}  # these are timed from the start of the process, where compiling only costs
     if retry or not path.exists():
         try:
-            rates = [_measure(job, "pytorch", job.pytorch(compiled))["rate"] for compiled in (True, False) * 2]
-            gain = round(max(rates[::2]) / max(rates[1::2]), 2)
+            rates = [_measure(job, "pytorch", job.pytorch(compiled))["rate"] for compiled in (True, False)]
+            gain = round(rates[0] / rates[1], 2)
             cold = _measure(job, "pytorch", job.pytorch(compiled=True), cold=True) if gain > 1 else None
             choice = {"compiled": gain > 1, "compile_gain": gain, "cold": cold}
         except RunFailed as error:

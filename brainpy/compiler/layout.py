@@ -1,12 +1,12 @@
 """Laying out the sequences of one axis in rows, on the host, for several minibatches at once."""
 
-import heapq
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from brainpy.compiler.batch import Lanes
+from brainpy.compiler.lanes import assign_lanes
 from brainpy.compiler.room import AxisRoom
 from brainpy.ops.values import Layout
 
@@ -65,25 +65,3 @@ def place(lengths: Any, room: AxisRoom) -> Placed:
         longest=room.longest,
     )
     return Placed(layout, lanes, slots)
-
-
-def assign_lanes(lengths: np.ndarray, width: int) -> np.ndarray:
-    """`[2, sequences]`: each one's lane and first step. The longest goes first, each into the shortest lane.
-
-    Lanes are numbered from the longest, so that those still in use at any step come first.
-    """
-    order = np.argsort(-lengths, kind="stable")
-    places = np.zeros((2, len(lengths)), np.int64)
-    places[0, order[:width]] = np.arange(min(width, len(order)))
-    rest = order[width : np.count_nonzero(lengths)]
-    if len(rest):
-        ends = sorted(zip(lengths[order[:width]].tolist(), range(width)))
-        taken = []
-        for length in lengths[rest].tolist():
-            end, lane = ends[0]
-            taken.append((lane, end))
-            heapq.heapreplace(ends, (end + length, lane))
-        places[:, rest] = np.transpose(taken)
-        by_length = [lane for _, lane in sorted(ends, key=lambda item: (-item[0], item[1]))]
-        places[0] = np.argsort(by_length)[places[0]]
-    return places

@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from brainpy.compiler.lanes import best_width
+
 SPARE_ROWS_PER_COMPILATION = 30_000
 """After computing this many needless rows, a better fit is worth compiling."""
-MOST_LANES = 256
-"""On a CPU, more lanes make a step no more efficient, and push its values out of the cache."""
 
 
 @dataclass(frozen=True)
@@ -131,13 +131,11 @@ class Rooms:
             lanes = _round_up(headroom * np.count_nonzero(lengths, axis=1).max() * (1 if uniform else 1.25))
             steps = _round_up(headroom * longest.max()) if uniform else bound
         elif need.looped:
-            # Enough lanes that, as a rule, the longest sequence decides the number of steps.
-            lanes = max(1, math.ceil(np.average(totals / longest, weights=totals + 1e-9) - 0.1))
-            lanes = math.ceil(lanes / math.ceil(lanes / MOST_LANES))
+            lanes = best_width(lengths)
         rows = _rows_needed(lengths, lanes, bool(steps))
         if totals.min() < totals.max():
             # The sizes vary, so a later minibatch may be a little larger: by some sequences, if they are few.
-            typical = np.median(totals)
+            typical = np.quantile(totals, 0.75)
             rows += min(totals.max() - typical, 0.5 * typical)
         exact = headroom == 1 and rows == totals.max() > 16
         return AxisRoom(int(rows) if exact else _round_up(headroom * rows), lanes, steps, bound * need.padded)
@@ -154,6 +152,6 @@ def _rows_needed(lengths: np.ndarray, lanes: int, fixed_steps: bool) -> int:
 
 
 def _round_up(size: float) -> int:
-    """To within 1/16, so that runs with similar data find each other's programs in the cache."""
-    unit = 2 ** max(0, int(size).bit_length() - 5)
+    """To within 1/32, so that runs with similar data find each other's programs in the cache."""
+    unit = 2 ** max(0, int(size).bit_length() - 6)
     return max(1, math.ceil(size / unit) * unit)
