@@ -101,7 +101,7 @@ class Rooms:
         return json.dumps({"version": 1, "fixed_steps": self._fixed_steps, "spare": self._spare_rows, "known": known})
 
     def restore(self, description: str) -> None:
-        """Go on from `describe`. Sizes only affect rounding and dropout's masks, so those that do not apply are left."""
+        """Go on from `describe`, if it suits this device. Sizes only affect rounding and the masks of dropout."""
         saved = json.loads(description)
         if saved["version"] == 1 and saved["fixed_steps"] == self._fixed_steps:
             self._spare_rows = saved["spare"]
