@@ -66,6 +66,16 @@ def test_a_loop_computes_its_formula():
     assert_close(Runner(network, "h").outputs(minibatch(x=xs)), expected)
 
 
+def test_a_convolution_in_a_loop_is_the_same_by_every_route():
+    network = network_with("""
+        Layer {} = ConvolutionalLayer {2, (3:3), pad=true}
+        image = Times (P (4:3:2:3), x, outputRank=3)
+        h = Tanh (Layer {} (image) + MaxPoolingLayer {(2:2), pad=true} (Layer {} (PastValue ((4:3:2), h))))""")
+    batch = minibatch(x=sequences(np.random.default_rng(3), [4, 2, 3], 3))
+    plain = Runner(network, "loss", platform="cuda", plain_gradients=True)
+    assert_close(Runner(network, "loss").gradients(batch), plain.gradients(batch))
+
+
 def test_dropout_in_a_loop_has_the_same_mask_forward_and_backward():
     network = network_with("h = Tanh (x + P (3:3) * Dropout (PastValue (3, h)))")
     batch, training = minibatch(x=sequences(np.random.default_rng(2), [6, 3], 3)), Training(dropout_rate=0.5)
