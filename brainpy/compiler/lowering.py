@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 
 from brainpy.compiler import sparse
-from brainpy.compiler.primitives import as_matrix
 from brainpy.graph.node import Node
 from brainpy.graph.op import Op
 from brainpy.ops.values import OneHot, Scope, Value
@@ -25,7 +24,7 @@ def lower(node: Node, inputs: Sequence[Value], scope: Scope, probe: jax.Array | 
     """The array of a node that is no leaf and no delay. For `probe`, see `sparse.times`."""
     op = node.op
     if len(inputs) == 2 and not inputs[0].layout and inputs[1].layout and (product := op.product(node)):
-        rows, matrix = inputs[1].array, as_matrix(sparse.dense(inputs[0].array), product)
+        rows, matrix = inputs[1].array, product.matrix(sparse.dense(inputs[0].array))
         if probe is not None or (sparse.is_thin(rows) and math.prod(rows.shape) == product.inner):
             result = sparse.times(rows, matrix, probe)
         else:

@@ -139,11 +139,7 @@ class Matrix(Primitive):
     products: tuple[Product, ...]
 
     def lower(self, node: Node, *inputs: Any) -> Any:
-        return jnp.concatenate([as_matrix(*pair) for pair in zip(inputs, self.products)], axis=1)
-
-
-def as_matrix(weights: jax.Array, product: Product) -> jax.Array:
-    return weights.reshape(-1, product.inner).T if product.transposed else weights.reshape(product.inner, -1)
+        return jnp.concatenate([product.matrix(weights) for weights, product in zip(inputs, self.products)], axis=1)
 
 
 @dataclass(frozen=True)

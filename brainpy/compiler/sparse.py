@@ -64,8 +64,16 @@ def probe_shape(rows: Sparse, matrix_shape: tuple[int, ...]) -> tuple[int, int]:
 
 def row_gradient(uses: Sequence[tuple[Sparse, jax.Array]], shape: tuple[int, ...]) -> RowGradient:
     """Add up, by row of a parameter, the gradients of the probes in its products."""
-    index = jnp.concatenate([jnp.where(rows.value != 0, rows.index, shape[0]) for rows, _ in uses])
-    size = min(len(index), shape[0] + 1)
-    distinct, place = jnp.unique(index, return_inverse=True, size=size, fill_value=shape[0])
-    values = jax.ops.segment_sum(jnp.concatenate([gradient for _, gradient in uses]), place, size)
-    return RowGradient(distinct, values.reshape((size, *shape[1:])))
+    parts = [
+        RowGradient(jnp.where(rows.value != 0, rows.index, shape[0]), gradient.reshape(-1, *shape[1:]))
+        for rows, gradient in uses
+    ]
+    return merge_rows(parts, shape[0])
+
+
+def merge_rows(parts: Sequence[RowGradient], height: int) -> RowGradient:
+    """The sum of sparse gradients of an array with `height` rows, with each row once."""
+    rows = jnp.concatenate([part.rows for part in parts])
+    values = jnp.concatenate([part.values for part in parts])
+    distinct, places = jnp.unique(rows, return_inverse=True, size=min(len(rows), height + 1), fill_value=height)
+    return RowGradient(distinct, jax.ops.segment_sum(values, places, len(distinct)))

@@ -7,6 +7,7 @@ from brainpy.compiler.primitives import Join, Matrix, Part, Split, StepProduct, 
 from brainpy.graph.loops import Loop, schedule
 from brainpy.graph.node import Node, Shape, reachable
 from brainpy.graph.op import Op, Product
+from brainpy.ops.rules import broadcast
 
 
 def streamline(roots: list[Node]) -> None:
@@ -54,7 +55,7 @@ def _hoist_sums(loop: Loop, members: set[Node], uses: Counter[Node]) -> dict[Nod
     def added(total: Node, terms: list[Node]) -> Node:
         result = terms[0]
         for term in terms[1:]:
-            result = _like(total, total.op, [result, term], _broadcast(result.dims, term.dims))
+            result = _like(total, total.op, [result, term], broadcast(result.dims, term.dims))
         return result
 
     for total in reversed(loop.nodes):
@@ -109,11 +110,6 @@ def _split_slices(nodes: list[Node]) -> None:
             parts = _like(source, Split(tuple(stop - start for start, stop in spans)), [source], source.dims)
             for span, node in pieces:
                 node.op, node.inputs = Part(starts.index(span.start)), [parts]
-
-
-def _broadcast(left: Shape, right: Shape) -> Shape:
-    longer, shorter = (left, right) if len(left) >= len(right) else (right, left)
-    return tuple(map(max, longer, shorter + (1,) * len(longer)))
 
 
 def _trimmed(shape: Shape) -> Shape:

@@ -14,6 +14,10 @@ class Product:
     transposed: bool = False
     """Input 0's array is `[outer, inner]`, not `[inner, outer]`."""
 
+    def matrix(self, weights: Any) -> Any:
+        """Input 0's array as `[inner, outer]`."""
+        return weights.reshape(-1, self.inner).T if self.transposed else weights.reshape(self.inner, -1)
+
 
 @dataclass(frozen=True)
 class Op:

@@ -66,7 +66,7 @@ class Times(Op):
     def lower(self, node: Node, *inputs: Any) -> Any:
         left, right = inputs
         product = self.product(node)
-        matrix = left.reshape(-1, product.inner).T if product.transposed else left.reshape(product.inner, -1)
+        matrix = product.matrix(left)
         if node.inputs[0].axis and right.size == product.inner:
             # Each sample has a matrix of its own, which is read once: XLA can fuse this with what computes it.
             return (matrix * right.reshape(-1, 1)).sum(0).reshape(node.array_shape)

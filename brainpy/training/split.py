@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from brainpy.compiler import Batch, RowGradient, Training
+from brainpy.compiler import Batch, RowGradient, Training, merge_rows
 from brainpy.data import share
 from brainpy.minibatch import Minibatch, SparseRows
 from brainpy.training.evaluation import Progress, one_behind
@@ -109,14 +109,6 @@ class Splitter:
             rows.append(sparse)
         dense, totals = summed
         return Sums(dense, totals, rows)
-
-
-def merge_rows(parts: Sequence[RowGradient], height: int) -> RowGradient:
-    """The sum of sparse gradients of an array with `height` rows, with each row once."""
-    rows = jnp.concatenate([part.rows for part in parts])
-    values = jnp.concatenate([part.values for part in parts])
-    distinct, places = jnp.unique(rows, return_inverse=True, size=min(len(rows), height + 1), fill_value=height)
-    return RowGradient(distinct, jax.ops.segment_sum(values, places, len(distinct)))
 
 
 class SharedSteps:
