@@ -8,8 +8,8 @@ from brainpy.extras import require
 from brainpy.graph.node import Network, Node, reachable
 from brainpy.ops.dropout import Dropout
 from brainpy.ops.leaves import LearnableParameter
-from brainpy.visualize.layers import find_layers, is_named, show_value
-from brainpy.visualize.summary import printable
+from brainpy.visualize.layers import find_layers, is_named
+from brainpy.visualize.summary import printable, show_value
 
 COLOURS = {
     "input": "#dbeafe",

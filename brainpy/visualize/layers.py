@@ -1,16 +1,20 @@
 """Grouping a network's nodes into layers, for people to read.
 
-Model files keep no layers, so they are found from the graph: from its loops, from the records that its parameters
-were defined in, and from the nodes that the user named.
+Model files keep no layers, so they are found from the graph. Each loop, and each other node that depends on data,
+starts as a layer. In evaluation order, it is then merged into the first of these that fits:
+
+1. the part of a Transformer that its name puts it in;
+2. the layer that it reads last, if it continues that one, as a bias or an activation does;
+3. a layer that has the same sources, and parameters from the same record, as the gates of a cell do.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from brainpy.graph.loops import Loop, schedule
-from brainpy.graph.node import DEFAULT_AXIS, Node, parameter_count, reachable, show_shape
+from brainpy.graph.node import Node, consumers, reachable
 from brainpy.ops.dropout import Dropout
 from brainpy.ops.imported import Unavailable
 from brainpy.ops.leaves import LearnableParameter
@@ -40,20 +44,24 @@ _PART_RESULT = re.compile(r"\.out(\._\w+\.out)?")
 class Layer:
     nodes: list[Node]
     """Those that depend on data, in evaluation order."""
-    sources: list["Layer"]
+    parameters: list[Node]
     record: str | None
     """The path of the record that holds its parameters; None if it has none."""
-    stored: list[Node] = field(default_factory=list)
-    """The parameters that no earlier layer uses."""
-    loop: Loop | None = None
-    result: Node | None = None
-    """The last node that is read from outside, if any is."""
+    loop: Loop | None
+    output: Node
+    """The last node that another layer reads, or else the last of all."""
+    sources: list["Layer"] = field(default_factory=list)
     title: str | None = None
     """What it is, for a part of a Transformer."""
+    parameter_count: int = 0
+    """The learnable elements that no earlier layer uses."""
 
-    @property
-    def output(self) -> Node:
-        return self.result or self.nodes[-1]
+    def merge(self, other: "Layer") -> None:
+        self.nodes += other.nodes
+        self.parameters += other.parameters
+        self.parameter_count += other.parameter_count
+        self.sources += [source for source in other.sources if source is not self and source not in self.sources]
+        self.loop, self.output = other.loop or self.loop, other.output
 
     @property
     def name(self) -> str:
@@ -74,70 +82,78 @@ class Layer:
             names = [names[0], "...", self.output.op.name]
         return ", ".join(names)
 
-    @property
-    def parameter_count(self) -> int:
-        return parameter_count(self.stored)
-
-
-def show_value(node: Node) -> str:
-    """Show a node's shape, with its dynamic axis last, as CNTK shows it. Axes without a name of the user's are `*`."""
-    if node.axis is None:
-        return show_shape(node.dims)
-    axis = node.axis if node.axis.isidentifier() else DEFAULT_AXIS
-    return f"[{' x '.join([*map(str, node.dims), axis])}]"
-
 
 def find_layers(roots: list[Node]) -> list[Layer]:
     """Find the layers under the roots, in evaluation order."""
+    unmerged = list(_unmerged(roots))
+    plain = [each.output for each in unmerged if not each.loop]
+    parts, read_outside_loops = _transformer_parts(plain), consumers(plain)
     layer_of: dict[Node, Layer] = {}
     place: dict[Layer, int] = {}
-    by_record: dict[tuple[str, tuple[Layer, ...]], Layer] = {}
-    claimed: set[Node] = set()
-    units = list(_units(roots))
-    read_outside_loops = {source for unit, _ in units if isinstance(unit, Node) for source in unit.inputs}
-    parts = _parts([unit for unit, _ in units if isinstance(unit, Node)])
-    by_part: dict[str, Layer] = {}
-    for number, (unit, nodes) in enumerate(units):
-        inside = set(nodes)
-        outside = [source for node in nodes for source in node.inputs if source not in inside]
-        sources = list(dict.fromkeys(layer_of[source] for source in outside if source in layer_of))
-        fixed = reachable([node for node in outside if node not in layer_of] or [n for n in nodes if not n.inputs])
-        stored = [node for node in fixed if _is_parameter(node)]
-        record = min((node.name.rpartition(".")[0] for node in stored), key=len, default=None)
-
-        latest = max(sources, key=place.__getitem__, default=None)
-        if part := parts.get(nodes[0]):
-            layer = by_part.setdefault(part[0], Layer([], [], None, title=_PARTS[part[1]]))
-            layer.sources += [source for source in sources if source is not layer and source not in layer.sources]
-            layer.record = _shared_record([*layer.stored, *stored]) or part[0].rpartition(".")[0]
-            place[layer] = number  # It comes after all that it reads, such as the encoder.
-        elif (
-            latest
-            and not latest.title
-            and _continues(latest, unit, sources, record, for_loop=nodes[0] not in read_outside_loops)
-        ):
+    by_key: dict[Hashable, Layer] = {}
+    for number, new in enumerate(unmerged):
+        inputs = (source for node in new.nodes for source in node.inputs)
+        new.sources = list(dict.fromkeys(layer_of[source] for source in inputs if source in layer_of))
+        latest = max(new.sources, key=place.__getitem__, default=None)
+        if part := parts.get(new.output):
+            layer = by_key.setdefault(part[0], new)
+            layer.record = _common_record(layer.parameters + new.parameters) or part[0].rpartition(".")[0]
+            layer.title, place[layer] = _PARTS[part[1]], number  # It comes after all it reads, such as the encoder.
+        elif latest and _continues(latest, new, feeds_loop=new.output not in read_outside_loops):
             layer = latest
-        elif record and (record, tuple(sources)) in by_record:
-            layer = by_record[record, tuple(sources)]
         else:
-            layer = Layer([], sources, record)
-            place[layer] = number
-            if record:
-                by_record[record, tuple(sources)] = layer
-        layer.nodes += nodes
-        layer.stored += [node for node in stored if node not in claimed]
-        claimed.update(stored)
-        layer.loop = unit if isinstance(unit, Loop) else layer.loop
-        layer_of.update(dict.fromkeys(nodes, layer))
+            layer = by_key.setdefault((new.record, *new.sources), new) if new.record else new
+        if layer is not new:
+            layer.merge(new)
+        place.setdefault(layer, number)
+        layer_of |= dict.fromkeys(new.nodes, layer)
 
     read = {source for node, layer in layer_of.items() for source in node.inputs if layer_of.get(source) is not layer}
-    layers = sorted(place, key=place.__getitem__)
-    for layer in layers:
-        layer.result = next((node for node in reversed(layer.nodes) if node in read), None)
-    return layers
+    for layer in place:
+        layer.output = next((node for node in reversed(layer.nodes) if node in read), layer.output)
+    return sorted(place, key=place.__getitem__)
 
 
-def _parts(nodes: list[Node]) -> dict[Node, re.Match[str]]:
+def _unmerged(roots: list[Node]) -> Iterator[Layer]:
+    """Yield a layer for each loop, each other node that depends on data, and each node that nothing reads."""
+    read = consumers(reachable(roots))
+    varying: set[Node] = set()
+    counted: set[Node] = set()
+    for unit in schedule(roots):
+        loop, nodes = (unit, list(unit.nodes)) if isinstance(unit, Loop) else (None, [unit])
+        last, inputs = nodes[-1], [source for node in nodes for source in node.inputs]
+        if loop or last.op.is_input or isinstance(last.op, Unavailable) or not varying.isdisjoint(inputs):
+            varying.update(nodes)
+        elif last in read or not (inputs or _is_parameter(last)):
+            continue
+        fixed = reachable(node for node in inputs if node not in varying) if inputs else nodes
+        parameters = [node for node in fixed if _is_parameter(node)]
+        record = min((node.name.rpartition(".")[0] for node in parameters), key=len, default=None)
+        count = sum(node.size for node in parameters if node.op.learnable and node not in counted)
+        counted.update(parameters)
+        yield Layer(nodes, parameters, record, loop, last, parameter_count=count)
+
+
+def _continues(layer: Layer, new: Layer, feeds_loop: bool) -> bool:
+    """Tell whether a node or a loop belongs to the layer that it reads last. `feeds_loop`: only loops read it."""
+    node = new.output
+    if layer.title or isinstance(layer.output.op, STANDALONE) or is_named(layer.output):
+        return False
+    if any(source is not layer and source not in layer.sources for source in new.sources):
+        return False
+    if new.loop:
+        return not layer.loop and _same_record(layer.record, new.record)
+    if isinstance(node.op, STANDALONE) or node.op.sums_minibatch:
+        return False
+    if new.record is not None:  # Top-level parameters all have one record, so there each product starts a layer.
+        return _same_record(layer.record, new.record) and not (new.record == "" and node.op.product(node))
+    keeps_shape = all((source.dims, source.axis) == (node.dims, node.axis) for source in node.inputs)
+    is_gate = feeds_loop and isinstance(node.op, Slice)
+    is_tail = (keeps_shape or is_gate) and len(new.sources) == 1 and not layer.loop and not node.op.delay
+    return layer.record is None or is_tail
+
+
+def _transformer_parts(nodes: list[Node]) -> dict[Node, re.Match[str]]:
     """Match the names of the nodes in parts of Transformers. A result that the user has renamed counts too."""
     parts = {node: match for node in nodes if (match := _PART.match(node.name))}
     whole = {match[0] for node, match in parts.items() if _PART_RESULT.fullmatch(node.name, match.end())}
@@ -149,51 +165,18 @@ def _parts(nodes: list[Node]) -> dict[Node, re.Match[str]]:
     return parts
 
 
-def _shared_record(stored: list[Node]) -> str:
+def _common_record(parameters: list[Node]) -> str:
     """Find the innermost record that holds all the matrices or, without any, all the vectors."""
-    named = [node for node in stored if len(node.dims) > 1] or stored
+    named = [node for node in parameters if len(node.dims) > 1] or parameters
     levels = zip(*(node.name.split(".")[:-1] for node in named))
     return ".".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
 
 
-def _units(roots: list[Node]) -> Iterator[tuple[Node | Loop, list[Node]]]:
-    """Yield loops, nodes that depend on data, and nodes that nothing reads."""
-    read = {source for node in reachable(roots) for source in node.inputs}
-    varying: set[Node] = set()
-    for unit in schedule(roots):
-        if isinstance(unit, Loop):
-            varying.update(unit.nodes)
-            yield unit, list(unit.nodes)
-        elif unit.op.is_input or isinstance(unit.op, Unavailable) or any(source in varying for source in unit.inputs):
-            varying.add(unit)
-            yield unit, [unit]
-        elif unit not in read and (unit.inputs or _is_parameter(unit)):
-            yield unit, [unit]
-
-
-def _continues(layer: Layer, unit: Node | Loop, sources: list[Layer], record: str | None, for_loop: bool) -> bool:
-    """Tell whether a node or loop belongs to the layer that it reads last. `for_loop`: only loops read it."""
-    last = layer.nodes[-1]
-    if any(source is not layer and source not in layer.sources for source in sources):
-        return False
-    if isinstance(last.op, STANDALONE) or is_named(last):
-        return False
-    if isinstance(unit, Loop):
-        return not layer.loop and _same_record(layer.record, record)
-    if isinstance(unit.op, STANDALONE) or unit.op.sums_minibatch:
-        return False
-    if record is not None:
-        return _same_record(layer.record, record) and not (record == "" and unit.op.product(unit))
-    alike = all((source.dims, source.axis) == (unit.dims, unit.axis) for source in unit.inputs)
-    gate = for_loop and isinstance(unit.op, Slice)
-    return layer.record is None or ((alike or gate) and len(sources) == 1 and not layer.loop and not unit.op.delay)
-
-
 def _same_record(first: str | None, second: str | None) -> bool:
+    """Tell whether two records are one, or one holds the other."""
     if first is None or second is None:
         return False
-    shorter, longer = sorted((first, second), key=len)
-    return shorter == longer or (bool(shorter) and longer.startswith(shorter + "."))
+    return f"{first}.".startswith(f"{second}.") or f"{second}.".startswith(f"{first}.")
 
 
 def _is_parameter(node: Node) -> bool:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from brainpy.graph.node import Network, parameter_count, show_shape
-from brainpy.visualize.layers import find_layers, show_value
+from brainpy.graph.node import DEFAULT_AXIS, Network, Node, parameter_count, show_shape
+from brainpy.visualize.layers import find_layers
 
 WORDS_SHOWN = 8
 MAX_WORD_SHOWN = 20
@@ -60,6 +60,14 @@ def node_table(network: Network) -> str:
         for node in network.nodes
     ]
     return _table(("Node", "Operation", "Shape", "Inputs"), rows)
+
+
+def show_value(node: Node) -> str:
+    """Show a node's shape, with its dynamic axis last, as CNTK shows it. Axes without a name of the user's are `*`."""
+    if node.axis is None:
+        return show_shape(node.dims)
+    axis = node.axis if node.axis.isidentifier() else DEFAULT_AXIS
+    return f"[{' x '.join([*map(str, node.dims), axis])}]"
 
 
 def printable(text: str) -> str:
