@@ -50,10 +50,11 @@ def test_language_model_passes_its_gradient_check_and_exports_its_matrices(enter
 
 
 @pytest.mark.slow
-def test_topics_learns_and_infers_without_dropout(enter, script):
+def test_topics_learns_and_infers_without_dropout(enter, script, capsys):
     enter("topics")
     script("make_data.py")
     test = brainpy.run("Topics.cntk", maxEpochs=2, hiddenDim=16)["Test"]
+    assert "warning" not in capsys.readouterr().err
     present = [len(line.split("\t")[1].split()) for line in Path("Data/test.tsv").read_text().splitlines()]
     assert (test.counts["positives"], test.counts["negatives"]) == (sum(present), 6 * len(present) - sum(present))
     assert test.metrics["positives"] + test.metrics["negatives"] > 1.25  # guessing gives 1
