@@ -67,6 +67,10 @@ class BrainpyError(Exception):
         self.hint = hint
         self.notes = tuple(notes)
 
+    def mistakes(self) -> Sequence["BrainpyError"]:
+        """List the single errors that this one stands for."""
+        return [self]
+
     def at(self, span: Span | None) -> "BrainpyError":
         """Return this error, placed at `span` unless it has a place already."""
         self.span = self.span or span
@@ -90,6 +94,9 @@ class ErrorGroup(BrainpyError):
         super().__init__(f"{len(errors)} errors")
         self.errors = tuple(errors)
 
+    def mistakes(self) -> Sequence[BrainpyError]:
+        return self.errors
+
     def render(self, severity: str = "error") -> str:
         return "\n\n".join(error.render(severity) for error in self.errors)
 
@@ -103,7 +110,7 @@ class Diagnostics:
         self._seen: set[tuple[Span | None, str]] = set()
 
     def add(self, error: BrainpyError) -> None:
-        self.errors += filter(self._is_new, error.errors if isinstance(error, ErrorGroup) else [error])
+        self.errors += filter(self._is_new, error.mistakes())
 
     def warn(self, warning: BrainpyError) -> None:
         self.warnings += filter(self._is_new, [warning])

@@ -71,7 +71,8 @@ class BnStat(Action):
         nodes, size = self.prepare(network), self.options.minibatch_size[0]
         minibatches = chain.from_iterable(self.reader.minibatches(sweep, 0, size) for sweep in count())
         for node in nodes:
-            node.inputs[5].value = np.zeros(node.inputs[5].array_shape, network.dtype)
+            *_, seen = _statistics(node)
+            seen.value = np.zeros(seen.array_shape, network.dtype)
         for node in nodes:
             log.info(f"Estimating Statistics --> {node.name}")
             self._estimate(network, node, islice(minibatches, self.options.iters_per_node))
@@ -89,7 +90,7 @@ class BnStat(Action):
         def moments(_: Node, rows: jax.Array) -> jax.Array:
             return jnp.stack([rows.mean(within), rows.var(within)], 1)
 
-        state = node.inputs[3:]
+        state = _statistics(node)
         mean, variance, seen = (np.ravel(np.asarray(each.value, float)) for each in state)
         executor = Executor(network, node.inputs[:1], transform=moments, stateful=self.reader.packing.truncated)
         for outputs in executor.outputs(minibatches, grouped=False):
@@ -102,3 +103,8 @@ class BnStat(Action):
             mean, variance = mean + share * (means.mean(0) - mean), variance + share * (unbiased - variance)
         for each, value in zip(state, (mean, variance, seen)):
             each.value = value.astype(network.dtype).reshape(each.array_shape)
+
+
+def _statistics(node: Node) -> list[Node]:
+    """List a normalisation's running mean, variance and number of samples."""
+    return [node.inputs[index] for index in node.op.state_inputs]

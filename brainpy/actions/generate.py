@@ -16,8 +16,7 @@ from brainpy.data import Minibatch, SparseRows, Stream, Vocabulary, open_reader
 from brainpy.errors import BrainpyError, Span, nearest
 from brainpy.files import STANDARD_OUTPUT, open_output, read_text
 from brainpy.graph.node import Network, Node, reachable, show_shape
-from brainpy.metrics.edits import ErrorCounts
-from brainpy.metrics.references import References
+from brainpy.metrics.error_rates import ErrorCounts, References
 from brainpy.runtime.decoding.decoder import DEFAULT_ROWS, CutShort, Decoder, Hypothesis
 from brainpy.runtime.decoding.graph import DecoderGraph
 from brainpy.runtime.decoding.options import DecodingOptions

@@ -7,14 +7,13 @@ from contextlib import contextmanager
 
 from brainpy import log
 from brainpy.actions.base import CommandResult
-from brainpy.errors import BrainpyError, ErrorGroup
+from brainpy.errors import BrainpyError
 from brainpy.runner.commands import Command
 
 
 def exception_line(error: BaseException) -> str:
     """Return the last line of a failed run."""
-    first = error.errors[0] if isinstance(error, ErrorGroup) else error
-    message = first.message if isinstance(first, BrainpyError) else str(first) or type(first).__name__
+    message = error.mistakes()[0].message if isinstance(error, BrainpyError) else str(error) or type(error).__name__
     return "EXCEPTION occurred: " + " ".join(message.splitlines())
 
 

@@ -13,7 +13,7 @@ from brainpy import log
 from brainpy.actions.train import TrainOptions
 from brainpy.config import Block, Value
 from brainpy.config.unused import in_training, opened_blocks
-from brainpy.errors import BrainpyError, ErrorGroup, Note, nearest
+from brainpy.errors import BrainpyError, Note, nearest
 from brainpy.runner.plan import Plan
 from brainpy.runtime.device import choose_device
 from brainpy.source import COMMAND_LINE
@@ -69,7 +69,7 @@ def check(space: Space) -> Findings:
 
 
 def _messages(error: BrainpyError) -> list[str]:
-    return [each.message for each in (error.errors if isinstance(error, ErrorGroup) else [error])]
+    return [each.message for each in error.mistakes()]
 
 
 def _combinations(space: Space) -> Iterator[Settings]:

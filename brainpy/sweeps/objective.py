@@ -13,6 +13,7 @@ from brainpy.metrics.totals import Metric
 from brainpy.runner.commands import Command
 from brainpy.runner.plan import Plan
 from brainpy.sweeps.space import SweepOptions
+from brainpy.training.control import is_score
 from brainpy.training.criteria import reported_nodes
 
 _VALIDATION_NAME = re.compile(r"(?i:valid)|(?:(?<![A-Za-z])(?i:dev|val|cv)|Dev|Val|CV)(?![a-z])")
@@ -57,13 +58,14 @@ def find_objective(plan: Plan, options: SweepOptions) -> Objective | None:
         return None
     name, data, command, metric = figures[0]
     sgd = next((each.action.sgd for each in [command, *plan.commands] if isinstance(each.action, Train)), None)
-    criterion = next(iter(metric.network.groups["criterion"]), None)
-    watched = sgd and (sgd.early_stopping.metric or (criterion.name if criterion else "")).lower()
-    if sgd and sgd.early_stopping.maximize is not None and watched == metric.node.name.lower():
-        higher = sgd.early_stopping.maximize
-    else:
-        with plan.working_on(command, plan.networks):
-            higher = higher_is_better(metric, criterion, sgd or command.block.read(DirectionOptions), "the sweep")
+    network = metric.network
+    criteria = reported_nodes(network, sgd) if sgd and command.action.trains else network.groups["criterion"]
+    criterion = next(iter(criteria), None)
+    with plan.working_on(command, plan.networks):
+        if sgd:
+            higher = is_score(metric, criterion, sgd, "the sweep")
+        else:
+            higher = higher_is_better(metric, criterion, command.block.read(DirectionOptions), "the sweep")
     each_epoch = command.action.trains and data == "validation"
     return Objective(name, metric.node.name, data, higher, command.block.name if each_epoch else None)
 

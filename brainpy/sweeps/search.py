@@ -15,6 +15,8 @@ RANDOM_TRIALS = 10
 UNPRUNED_TRIALS = 5
 """So many must have finished before their median means anything."""
 UNPRUNED_EPOCHS = 1
+SEED_STEP = 2**20
+"""Added for each earlier run, so that a resume repeats neither the first draws nor those of a nearby `sweepSeed`."""
 
 
 class Grid:
@@ -54,7 +56,7 @@ class Search:
         self._waiting = [run for run in reversed(self.runs) if run.status == "unfinished"]
         self._trials: dict[Run, Any] = {}
         self._reported: dict[Run, int] = {}
-        seed = space.options.sweep_seed + len(self.runs) * 2**20  # A resume must not repeat the first draws.
+        seed = space.options.sweep_seed + len(self.runs) * SEED_STEP
         self._sampler = self._random = optuna.samplers.RandomSampler(seed=seed)
         if space.search == "tpe":
             self._sampler = optuna.samplers.TPESampler(seed=seed + 1, n_startup_trials=RANDOM_TRIALS)
@@ -121,7 +123,7 @@ class Search:
         return {each["epoch"]: value for each in records if (value := each.get("validation", {}).get(node)) is not None}
 
     def _outcome(self, run: Run) -> tuple[Any, float | None]:
-        """A failed run counts as pruned, so that TPE learns to keep away from settings that diverge."""
+        """Return a trial's state and value. A failed run counts as pruned, so that TPE avoids settings that diverge."""
         states, value = self._optuna.trial.TrialState, run.metrics.get(self._objective.column)
         return (states.COMPLETE, value) if run.status == "finished" and value is not None else (states.PRUNED, None)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from brainpy import log
 from brainpy.actions.base import CommandResult
 from brainpy.actions.train import Train
-from brainpy.errors import BrainpyError, ErrorGroup
+from brainpy.errors import BrainpyError
 from brainpy.files import Inputs, tracking
 from brainpy.runner.plan import Plan
 from brainpy.runner.run import run_commands
@@ -52,7 +52,7 @@ def execute(run: Run, arguments: Sequence[str], owns_process: bool = True) -> No
         run.metrics = {key: value for each in results for key, value in _figures(each, models).items()}
     except BrainpyError as error:
         print(error, file=sys.stderr)
-        run.status, run.error = "failed", (error.errors[0] if isinstance(error, ErrorGroup) else error).message
+        run.status, run.error = "failed", error.mistakes()[0].message
     except Exception as error:
         traceback.print_exc()
         run.status, run.error = "failed", f"{type(error).__name__}: {error}"

@@ -10,10 +10,12 @@ from dataclasses import replace
 
 from brainpy import log
 from brainpy.errors import BrainpyError, suggest
+from brainpy.graph.node import Node
 from brainpy.metrics.direction import higher_is_better
 from brainpy.metrics.totals import Metric, Totals
 from brainpy.training.checkpoints.format import History
 from brainpy.training.logging.metrics_file import Record
+from brainpy.training.options import SgdOptions
 from brainpy.training.schedules import listed_epochs
 from brainpy.training.setup import TrainingSetup
 
@@ -24,10 +26,16 @@ def controllers(setup: TrainingSetup, validates: bool) -> tuple["RateControl", "
 
 def _sign(setup: TrainingSetup, metric: Metric, purpose: str) -> int:
     """Return the factor, 1 or -1, that makes lower values of the metric better."""
-    stopping = setup.sgd.early_stopping
-    if stopping.maximize is not None and metric is setup.metrics[_watched(setup)]:
-        return -1 if stopping.maximize else 1
-    return -1 if higher_is_better(metric, setup.nodes[0], setup.sgd, purpose) else 1
+    return -1 if is_score(metric, setup.nodes[0], setup.sgd, purpose) else 1
+
+
+def is_score(metric: Metric, criterion: Node | None, sgd: SgdOptions, purpose: str) -> bool:
+    """Tell whether higher values are better. For the node that early stopping watches, its `maximize` decides first."""
+    stopping = sgd.early_stopping
+    watched = stopping.metric or (criterion.name if criterion else "")
+    if stopping.maximize is not None and watched.lower() == metric.node.name.lower():
+        return stopping.maximize
+    return higher_is_better(metric, criterion, sgd, purpose)
 
 
 def _watched(setup: TrainingSetup) -> int:

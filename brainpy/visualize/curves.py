@@ -9,6 +9,8 @@ from brainpy.training.logging.metrics_file import Record
 
 LINE_STYLES = {"training": "-", "validation": "--"}
 PANELS_ACROSS = 3
+PANEL_WIDTH, PANEL_HEIGHT = 4.4, 3.6
+"""In inches."""
 MAX_EPOCHS_MARKED = 40
 
 
@@ -17,7 +19,8 @@ def draw(runs: Mapping[str, Sequence[Record]], logarithmic: bool = False) -> Any
     names = list(dict.fromkeys(name for records in runs.values() for each in records for name in each["training"]))
     across = min(len(names) + 1, PANELS_ACROSS)
     down = math.ceil((len(names) + 1) / across)
-    figure = extras.require("matplotlib.figure", extra="plot").Figure((4.4 * across, 3.6 * down), layout="constrained")
+    size = PANEL_WIDTH * across, PANEL_HEIGHT * down
+    figure = extras.require("matplotlib.figure", extra="plot").Figure(size, layout="constrained")
     panels = [figure.add_subplot(down, across, number + 1) for number in range(len(names) + 1)]
     legend = {}
     for index, (model, records) in enumerate(runs.items()):

@@ -5,7 +5,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from brainpy.metrics.edits import ErrorCounts, edit_distances
+from brainpy.metrics.error_rates import References, edit_distances
 from tests.metrics.support import Measure
 
 SEQEVAL = {
@@ -102,6 +102,8 @@ def test_error_rates_on_the_host():
     random = np.random.default_rng(0)
     first, second = ([random.integers(4, size=n) for n in random.integers(0, 45, 150)] for _ in range(2))
     assert edit_distances(first, second).tolist() == list(map(levenshtein, first, second))
-    counts = ErrorCounts()
-    counts.add([["K", "AE", "T"], [], "dog"], [["K", "AH", "T", "S"], [], "dog"])
+    references = References()
+    for source, pair in enumerate([(["K", "AE", "T"], ["K", "AH", "T", "S"]), ([], []), ("dog", "dog")]):
+        references.add(source, *pair)
+    counts = references.each()
     assert (counts.token_error_rate, counts.sequence_error_rate) == (2 / 6, 1 / 3)

@@ -21,19 +21,10 @@ from brainpy.ops.shapes import RowStack
 from brainpy.schema import Converter, alternatives, fields_of, is_optional
 
 TAGS = {group: group for group in GROUPS} | {"criteria": "criterion", "eval": "evaluation"}
-EXTENSION_KEYS = frozenset(
-    {
-        "rate",
-        "rescale",
-        "wholeSamples",
-        "vocabularyPath",
-        "stride",
-        "permutation",
-        "groups",
-        "keepDimensions",
-        "beforeFreezing",
-    }
-) | {"formatting", "initFromTensor", "initTransposed", "initSlice"}
+EXTENSION_KEYS = {
+    "rate", "rescale", "wholeSamples", "vocabularyPath", "stride", "permutation", "groups", "keepDimensions",
+    "beforeFreezing", "formatting", "initFromTensor", "initTransposed", "initSlice",
+}  # fmt: skip
 """CNTK does not read these, so a user's variable that happens to have such a name must not be taken for one."""
 SPELLINGS = {
     "shape": "dims", "kernelShape": "kernelDims", "strideShape": "stride", "dimPadding": "pad",

@@ -88,7 +88,7 @@ def _unchained(items: Iterable[Any]) -> list[Any]:
     return [item for chain in chains for item in chain]
 
 
-class _TreeBuilder(Transformer):
+class _StatementBuilder(Transformer):
     """Runs inside the parser, so depth costs no recursion. `parse` has replaced each token's value by a `Word`."""
 
     def script(self, children: list) -> list[Statement]:
@@ -121,7 +121,7 @@ def _words(children: list) -> list:
 
 @cache
 def _parser() -> Lark:
-    return lalr_parser("ndl", lexer="basic", start="script", transformer=_TreeBuilder())
+    return lalr_parser("ndl", lexer="basic", start="script", transformer=_StatementBuilder())
 
 
 def parse(text: SourceText) -> list[Statement]:

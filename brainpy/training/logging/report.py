@@ -17,17 +17,13 @@ def items(totals: Totals, perplexity: bool = False) -> str:
     """Format each metric as `name = value * count`, and a count of errors as a percentage."""
     parts = []
     for index, metric in totals.logged():
-        name, value, is_entropy = metric.node.name, totals.value(index), metric.node.op.has_perplexity
-        parts.append(item(name, value, totals.count(index), _is_share(metric.node)))
-        if perplexity and is_entropy:
+        node, value = metric.node, totals.value(index)
+        shown = _number(100 * value, 3) + "%" if _is_share(node) else _number(value, 8)
+        parts.append(f"{node.name} = {shown} * {totals.count(index)}")
+        if perplexity and node.op.has_perplexity:
             with np.errstate(over="ignore"):
                 parts.append(f"perplexity = {np.exp(value):.8f}")
     return "; ".join(parts)
-
-
-def item(name: str, value: float, count: int, is_share: bool) -> str:
-    """Format one metric as `name = value * count`, and a share as a percentage."""
-    return f"{name} = {_number(100 * value, 3) + '%' if is_share else _number(value, 8)} * {count}"
 
 
 def _is_share(node: Node) -> bool:
