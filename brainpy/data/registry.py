@@ -15,7 +15,7 @@ from brainpy.data.preprocessing import Predictor, Preprocessing
 from brainpy.data.reader import Reader
 from brainpy.data.readers.binary import BinarySource
 from brainpy.data.readers.csv.uci import UciSource
-from brainpy.data.readers.ctf.source import DEFAULT_CHUNK_SIZE, CtfSource
+from brainpy.data.readers.ctf.source import CtfSource
 from brainpy.data.readers.images.source import image_deserializer, image_reader
 from brainpy.data.readers.join import JoinedSource
 from brainpy.data.readers.sentences.lm import lm_reader
@@ -23,7 +23,7 @@ from brainpy.data.readers.sentences.lu import lu_reader
 from brainpy.data.readers.speech import readers as speech
 from brainpy.data.readers.table import options as table_options  # noqa: F401  (for the reference and for hints)
 from brainpy.data.readers.text import options as text_options  # noqa: F401  (for the reference and for hints)
-from brainpy.data.source import DataSource, FittedSource, SourceDefaults
+from brainpy.data.source import DEFAULT_CHUNK_SIZE, DataSource, FittedSource, SourceDefaults
 from brainpy.errors import BrainpyError, suggest
 
 Opener = Callable[[Block, np.dtype, int], DataSource]

@@ -18,9 +18,12 @@ from brainpy.data.holdout import HoldoutOptions
 from brainpy.data.minibatch import Minibatch
 from brainpy.data.preprocessing import Predictor, Preprocessing
 from brainpy.errors import BrainpyError, Span
+from brainpy.files import note_input
 
 MAX_DIM = 2**31 - 1
 """Sparse indices are 32-bit."""
+DEFAULT_CHUNK_SIZE = 32 << 20
+"""CNTK's `chunkSizeInBytes`."""
 MAX_KEPT_FILE_BYTES = 128 << 20
 """A file of up to this many bytes is parsed once and kept, whatever the randomization window."""
 
@@ -226,10 +229,13 @@ class ChunkedSource(DataSource):
 
 
 @contextmanager
-def reading(path: Path, span: Span | None) -> Iterator[BufferedReader]:
-    """Open a data file, and report failures at `span`, where the user named it."""
+def reading(path: Path, span: Span | None, *, allow_pipe: bool = False) -> Iterator[BufferedReader]:
+    """Open a data file, keep outputs off it, and report failures at `span`, where the user named it."""
+    if "\0" in str(path):
+        raise BrainpyError("a path cannot have a zero byte", span)
+    note_input(path, span)
     try:
-        if path.exists() and not (path.is_file() or path.is_dir()):
+        if not (allow_pipe or path.is_file()) and path.exists() and not path.is_dir():
             raise BrainpyError(f"cannot read '{path}': data is read more than once, so it must be a plain file", span)
         with path.open("rb") as file:
             yield file

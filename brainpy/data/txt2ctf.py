@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
+from brainpy.data.text_blocks import TextBlock, line_span, read_whole
 from brainpy.data.vocabulary import UNKNOWN, Vocabulary
 from brainpy.errors import CLOSE_MISS, BrainpyError, Span, nearest
 from brainpy.files import read_text, replacing, same_file
@@ -19,18 +20,18 @@ STANDARD_INPUT = "<stdin>"
 @dataclass(frozen=True, slots=True)
 class InputText:
     name: str
-    content: str
+    lines: list[str]
 
-    def lines(self, columns: int) -> Iterator[tuple[int, str, list[list[str]]]]:
+    def rows(self, columns: int) -> Iterator[tuple[int, str, list[list[str]]]]:
         """Yield each line that is not blank: its index, its text, and the tokens of each column."""
-        for index, line in enumerate(self.content.split("\n")):
+        for index, line in enumerate(self.lines):
             if not line.strip(" \t"):
                 continue
             cells = line.split("\t")
             if len(cells) < columns or any(cell.strip(" ") for cell in cells[columns:]):
                 message = f"--map needs a word list for each column: it has {columns}, and this line {len(cells)}"
                 hint = "columns are separated by tabs, and the words within one by spaces"
-                raise BrainpyError(message, Span(self.name, index + 1, 1, line, len(line)), hint)
+                raise BrainpyError(message, line_span(self.name, index + 1, line), hint)
             yield index, line, [[token for token in cell.split(" ") if token] for cell in cells[:columns]]
 
 
@@ -52,7 +53,8 @@ def convert(arguments: Txt2CtfArguments) -> None:
     """Write the CTF file, and with `build_maps` the word lists."""
     if arguments.output and any(same_file(arguments.output, path) for path in (*arguments.input, *arguments.map)):
         raise BrainpyError(f"'{arguments.output}' would be both read and overwritten")
-    texts = [InputText(str(path), read_text(path)) for path in arguments.input] or [_standard_input()]
+    blocks = map(read_whole, arguments.input) if arguments.input else [_standard_input()]
+    texts = [InputText(block.path, block.lines()) for block in blocks]
     paths = [next(first for first in arguments.map if same_file(first, path)) for path in arguments.map]
     lists = (
         _build(texts, paths, arguments) if arguments.build_maps else {p: Vocabulary.read(p, strict=True) for p in paths}
@@ -78,18 +80,15 @@ def convert(arguments: Txt2CtfArguments) -> None:
             sys.stdout.flush()
 
 
-def _standard_input() -> InputText:
-    try:
-        return InputText(STANDARD_INPUT, re.sub(r"\r\n?", "\n", sys.stdin.buffer.read().decode("utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise BrainpyError(f"standard input is not UTF-8 text: {error}") from None
+def _standard_input() -> TextBlock:
+    return TextBlock.of(sys.stdin.buffer.read(), STANDARD_INPUT)
 
 
 def _build(texts: Sequence[InputText], paths: Sequence[Path], arguments: Txt2CtfArguments) -> dict[Path, Vocabulary]:
     """Make the word lists. Columns that name the same file share one."""
     counts: dict[Path, Counter[str]] = {path: Counter() for path in paths}
     for text in texts:
-        for _, _, cells in text.lines(len(paths)):
+        for _, _, cells in text.rows(len(paths)):
             for path, tokens in zip(paths, cells):
                 counts[path].update(tokens)
     reserved = [] if arguments.unk is None else [arguments.unk]
@@ -130,7 +129,7 @@ def _sequences(texts: Sequence[InputText], columns: Sequence[_Column]) -> Iterat
     """Yield the CTF lines of each line of text. Its id counts the lines of all the texts, so that no two share one."""
     before = 0
     for text in texts:
-        for index, line, cells in text.lines(len(columns)):
+        for index, line, cells in text.rows(len(columns)):
             fields = [column.convert(tokens, text, index, line) for column, tokens in zip(columns, cells)]
             yield "".join(f"{before + index}{''.join(step)}\n" for step in zip_longest(*fields, fillvalue="\t"))
-        before += text.content.removesuffix("\n").count("\n") + bool(text.content)
+        before += len(text.lines)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from brainpy.data.text_blocks import line_span, read_whole
 from brainpy.errors import BrainpyError, Note, Span
-from brainpy.files import read_text, zero_bytes_error
 
 UNKNOWN = -1
 """The index of a word that is not in the vocabulary."""
@@ -23,7 +23,7 @@ def composed(text: str) -> str:
 
 def read_labels(path: Path, span: Span | None = None) -> list[str]:
     """Read names for indices. Several indices may have one name, since none is looked up."""
-    return [word for _, word in _entries(path, span)]
+    return [word for word in _stripped_lines(path, span) if word]
 
 
 class Vocabulary:
@@ -40,13 +40,13 @@ class Vocabulary:
         `strict` is for tokens that were split at blanks, where no dimension confirms the list's size. It refuses an
         entry with a blank inside, which no token can match, and an empty line above a word, which some tools count.
         """
-        entries = _entries(path, span)
+        lines = _stripped_lines(path, span)
         first_lines: dict[str, int] = {}
 
         def line(number: int) -> Span:
-            text = read_text(path, span).split("\n")[number]
-            return Span(str(path), number + 1, 1, text, len(text))
+            return line_span(path, number + 1, lines[number])
 
+        entries = ((number, word) for number, word in enumerate(lines) if word)
         for index, (number, word) in enumerate(entries):
             if (first := first_lines.setdefault(word, number)) != number:
                 hint = "a word's index is its line, so give each word once"
@@ -95,12 +95,9 @@ class Vocabulary:
         return {composed(word): index for word, index in reversed(self._indices.items())}
 
 
-def _entries(path: Path, span: Span | None) -> list[tuple[int, str]]:
-    """Return each entry with the number of its line, from 0. Empty lines and blanks around an entry do not count."""
-    text = read_text(path, span)
-    if "\0" in text:
-        raise zero_bytes_error(path, span)
-    entries = [(number, word) for number, line in enumerate(text.split("\n")) if (word := line.strip(" \t"))]
-    if not entries:
+def _stripped_lines(path: Path, span: Span | None) -> list[str]:
+    """Return the lines without the blanks around them, and refuse a file in which all are empty."""
+    lines = [line.strip(" \t") for line in read_whole(path, span).lines()]
+    if not any(lines):
         raise BrainpyError(f"'{path}' is empty: it lists no words or labels", span)
-    return entries
+    return lines

@@ -14,7 +14,7 @@ import pytest
 
 import brainpy
 from brainpy.cli.main import run_command_line
-from brainpy.data.readers.text import lines
+from brainpy.data import text_blocks
 
 CONFIG = """
 command = Train ; modelPath = "$name$.model" ; maxEpochs = 4 ; readerType = "TextReader" ; testFile = "$name$.txt"
@@ -121,7 +121,7 @@ def test_a_tagger_adds_a_column(predict, text, expected):
 
 
 def test_many_blocks_stay_in_order(predict, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 500)
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 500)
     text = TASKS["tagger"][2]
     assert predict("tagger", text).split("\n") == [line and f"{line} {line[-1]}" for line in text.split("\n")]
     assert "<stdin>:7:1: error: this line has 1 column, where 2" in predict("tagger", "a B\n" * 6 + "cat\n")

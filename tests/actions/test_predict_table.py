@@ -14,8 +14,8 @@ from pyarrow import parquet
 
 import brainpy
 from brainpy.cli.main import run_command_line
+from brainpy.data import text_blocks
 from brainpy.data.readers.table import prediction
-from brainpy.data.readers.text import lines
 
 CONFIG = """
 command = Train ; modelPath = "$target$.model" ; readerType = "TableReader" ; maxEpochs = 3
@@ -73,7 +73,7 @@ def parsed(text, separator=","):
 
 
 def test_rows_come_back_in_order_and_unchanged(predict, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 300)
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 300)
     monkeypatch.setattr(prediction, "FEATURE_BYTES_AT_ONCE", 200)
     rows = [f'"note {n},\n""x""", green , 0{1 + 8 * (n % 3 == 0)}.50' for n in range(60)]
     text = "".join(f"{line}\n" for line in ["note,colour,size", *rows, ",,"])

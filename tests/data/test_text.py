@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from brainpy.config import load_config
-from brainpy.data import InputSpec, open_reader, source, threads
-from brainpy.data.readers.text import lines
+from brainpy.data import InputSpec, open_reader, source, text_blocks, threads
 from brainpy.data.readers.text import source as text_source
 from tests.byte_tokenizer import END, write_byte_tokenizer
 from tests.data.support import dense, messages, write
@@ -25,7 +24,7 @@ def either_way(request, monkeypatch):
     if request.param == "paged":
         monkeypatch.setattr(source, "MAX_KEPT_FILE_BYTES", 0)
         monkeypatch.setattr(threads, "MAX_THREADS", 1)
-        monkeypatch.setattr(lines, "BLOCK_BYTES", 37)
+        monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 37)
         monkeypatch.setattr(text_source, "DEFAULT_CHUNK_SIZE", 100)
 
 

@@ -13,6 +13,7 @@ from brainpy.data.minibatch import Minibatch
 from brainpy.data.ragged import SparseRows, Stream, offsets_of, pointers_of, take_ranges
 from brainpy.data.readers.numbers import narrowed
 from brainpy.data.source import MAX_DIM, ChunkedSource, SequenceIndex, StreamSpec, input_blocks, reading
+from brainpy.data.text_blocks import shortened
 from brainpy.errors import BrainpyError, suggest
 
 MAGIC = 0x636E746B5F62696E
@@ -125,7 +126,7 @@ class BinarySource(ChunkedSource):
             name = take(name_length).decode(errors="replace")
             double, dim = struct.unpack("<BI", take(5))
             if sparse > 1 or double > 1 or not 0 < dim <= MAX_DIM or any(name == s.name for s in self._stored):
-                raise _Damaged(f"the stream {name[:40]!r} is not described properly")
+                raise _Damaged(f"the stream {shortened(name)!r} is not described properly")
             self._stored.append(_StoredStream(name, bool(sparse), np.dtype("<f8" if double else "<f4"), dim))
         entries = np.frombuffer(take(chunks * _CHUNK_ENTRY.itemsize), _CHUNK_ENTRY)
         entries = entries[entries["sequences"] > 0]

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from brainpy.data.text_blocks import shortened
+
 if TYPE_CHECKING:
     import pyarrow
 
@@ -19,7 +21,7 @@ _SAMPLING_STRIDE = 61
 
 def number_fault(text: str, dtype: np.dtype) -> str | None:
     """Say why `text` cannot be a value of `dtype`, or return None if it can."""
-    shown = text if len(text) <= 40 else text[:37] + "..."
+    shown = shortened(text)
     if re.fullmatch(r"[+-]?(nan(\(.*\))?|inf|infinity|1\.#(inf|ind|qnan)0*)", text, re.IGNORECASE):
         return f"'{shown}' is not a finite number"
     if not re.fullmatch(NUMBER, text):

@@ -1,6 +1,5 @@
 """A text file that is read a line at a time, and whose lines errors can point at."""
 
-import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from brainpy.data.source import reading
+from brainpy.data.text_blocks import read_blocks
 from brainpy.errors import BrainpyError, Span
-from brainpy.files import note_input
 
 words_of = re.compile(r"[^ \t]+").findall
 """Splits a line at spaces and tabs. Other blanks, such as the no-break space, belong to words."""
@@ -24,16 +23,10 @@ class TextFile:
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Yield every line without the blanks around it, after its number from 1."""
-        note_input(self.path, self.named_at)
-        with reading(self.path, self.named_at) as file, io.TextIOWrapper(file, "utf-8-sig") as text:
-            try:
-                for number, line in enumerate(text, 1):
-                    if "\0" in line:
-                        raise ValueError(f"line {number} has a zero byte")
-                    yield number, line.strip(" \t\n")
-            except ValueError as error:
-                hint = "if it is UTF-16 or another encoding, save it as UTF-8"
-                raise BrainpyError(f"'{self.path}' is not UTF-8 text: {error}", self.named_at, hint) from None
+        with reading(self.path, self.named_at) as file:
+            for block in read_blocks(file.read, str(self.path)):
+                for number, line in enumerate(block.lines(), block.first_line):
+                    yield number, line.strip(" \t")
 
     def entries(self) -> list[tuple[int, str]]:
         """Return the lines that are not blank, and refuse a file without any."""
@@ -50,3 +43,8 @@ class TextFile:
 
     def error(self, number: int, message: str, hint: str | None = None, word: str = "") -> BrainpyError:
         return BrainpyError(message, self.span(number, word), hint)
+
+
+def listed_path(text: str, list_path: Path) -> str:
+    """Expand the `...` with which a path in a list stands for the list's folder."""
+    return f"{list_path.parent}/{text[3:]}" if text.startswith("...") else text

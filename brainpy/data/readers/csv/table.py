@@ -11,9 +11,9 @@ import numpy as np
 
 from brainpy.config import Options, option, options
 from brainpy.data.readers.numbers import NUMBER, cast_floats, narrowed, number_fault
+from brainpy.data.text_blocks import read_whole
 from brainpy.data.vocabulary import composed
 from brainpy.errors import BrainpyError, Span
-from brainpy.files import read_text, zero_bytes_error
 
 if TYPE_CHECKING:
     import pyarrow
@@ -94,11 +94,9 @@ class CsvTable:
         self._given = given
         if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".numbers"):
             raise BrainpyError(f"'{path}' is a spreadsheet's own file", span, "export it as CSV in UTF-8")
-        text = piece.text if piece else read_text(path, span)
+        text = piece.text if piece else read_whole(path, span).decoded()
         self._text = text = f"\n{text}\n"  # Every line lies between two line ends.
         self._first_line = piece.first_line if piece else 1
-        if "\0" in text:
-            raise zero_bytes_error(path, span)
         self._start = sum(len(line[0]) for line in islice(re.finditer(r".*\n", text), 1 + given.skip_rows))
         separator = given.separator()
         if declared := re.compile(r"\s*sep=(.)\n").match(text, self._start):  # Excel's way to name the separator.

@@ -13,6 +13,7 @@ from brainpy.data.ragged import SparseRows, Stream
 from brainpy.data.readers.csv.table import CsvOptions, CsvTable, looks_numeric
 from brainpy.data.readers.numbers import cast_floats
 from brainpy.data.source import DataSource, SequenceIndex, SourceDefaults, StreamSpec, check_dim, input_blocks
+from brainpy.data.text_blocks import shortened
 from brainpy.data.vocabulary import Vocabulary, composed
 from brainpy.errors import BrainpyError, Note, Span, suggest
 
@@ -179,10 +180,10 @@ class _InputColumns:
         if (indices >= 0).all():
             return Stream.of_samples(SparseRows.one_hot(indices, dim, dtype))
         row = int((indices < 0).argmax())
-        cell, span = cells[row].as_py()[:80], csv.span(row + csv.header, positions[0])
-        label = f"the label '{cell}' in {csv.column_name(positions[0])}"
+        cell, span = cells[row].as_py(), csv.span(row + csv.header, positions[0])
+        label = f"the label '{shortened(cell)}' in {csv.column_name(positions[0])}"
         if self.mapping:
-            raise BrainpyError(f"{label} is not in '{self.mapping}'", span, suggest(cell, labels.words))
+            raise BrainpyError(f"{label} is not in '{self.mapping}'", span, suggest(shortened(cell), labels.words))
         hint = "list the labels in a labelMappingFile, one a line"
         raise BrainpyError(f"{label} is not a number from 0 to {dim - 1}", span, hint)
 

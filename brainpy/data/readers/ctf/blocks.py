@@ -10,6 +10,7 @@ import numpy as np
 from brainpy.data.ragged import SparseRows
 from brainpy.data.readers.ctf.lines import CtfStream, Lines, parse_lines
 from brainpy.data.source import MAX_DIM, reading
+from brainpy.data.text_blocks import line_span
 from brainpy.data.threads import map_in_threads
 from brainpy.errors import BrainpyError, Span
 from brainpy.files import zero_bytes_error
@@ -59,7 +60,7 @@ class CtfFile:
             while (left := offset - file.tell()) > 0 and (text := file.read(min(left, BLOCK_BYTES))):
                 number += text.count(b"\n")
             line = file.readline().decode(errors="replace").rstrip("\r\n")
-        return Span(str(self.path), number, 1, line, len(line))
+        return line_span(self.path, number, line)
 
     def largest_index(self, stream: CtfStream) -> int:
         unlimited = replace(self, streams=[replace(stream, spec=replace(stream.spec, dim=MAX_DIM))])

@@ -9,6 +9,7 @@ import numpy as np
 from brainpy.data.readers.ctf.lines import CtfStream
 from brainpy.data.readers.numbers import MAX_DIGITS, number_fault
 from brainpy.data.source import reading
+from brainpy.data.text_blocks import shortened
 from brainpy.errors import BrainpyError, Note, Span, nearest
 
 _FIELD = re.compile(r"\|([^|\x00-\x20]*)([^|]*)")
@@ -58,10 +59,10 @@ def explain(line: Span, streams: Sequence[CtfStream], parsed: Collection[str], d
     head = text.partition("|")[0]
     key = re.match(rf"[\x00-\x20]*[0-9]{{1,{MAX_DIGITS}}}(?![0-9])", head)
     if stray := _TOKEN.search(head, key.end() if key else 0):
-        shown = stray[0][:40]
-        if shown.isdigit() and len(shown) > MAX_DIGITS:
+        if stray[0].isdigit() and len(stray[0]) > MAX_DIGITS:
             return _at(line, stray.start(), len(stray[0]), f"a sequence id has at most {MAX_DIGITS} digits")
-        return _at(line, stray.start(), len(stray[0]), f"expected a field such as |name, not {shown!r}", _LINE_FORM)
+        message = f"expected a field such as |name, not {shortened(stray[0])!r}"
+        return _at(line, stray.start(), len(stray[0]), message, _LINE_FORM)
 
     fields = [field for field in _FIELD.finditer(text) if not field[1].startswith("#")]
     seen = set()
@@ -109,13 +110,13 @@ def _sparse_fault(line: Span, field: re.Match[str], stream: CtfStream, dtype: np
     for token in tokens:
         index, colon, value = token[0].partition(":")
         if not colon:
-            message = f"|{stream.alias} is declared sparse, but '{token[0][:40]}' is not an index:value pair"
+            message = f"|{stream.alias} is declared sparse, but '{shortened(token[0])}' is not an index:value pair"
             hint = None if ":" in field[2] else f"set format = \"dense\" for '{stream.name}'"
             if len(tokens) == 1 and dim > 1 and index.isdigit():
                 hint = f"class {index} is written {index}:1"
             return _at(line, token.start(), len(token[0]), message, hint)
         if not re.fullmatch(rf"[0-9]{{1,{MAX_DIGITS - 1}}}", index):
-            message = f"'{index[:40]}' in |{stream.alias} is not an index; those are whole numbers from 0"
+            message = f"'{shortened(index)}' in |{stream.alias} is not an index; those are whole numbers from 0"
             return _at(line, token.start(), len(index), message)
         if int(index) >= dim:
             message = f"index {index} in |{stream.alias} is too large: '{stream.name}' has dim = {dim}"

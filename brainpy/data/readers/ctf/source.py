@@ -13,10 +13,17 @@ from brainpy.data.ragged import Samples, Stream, concatenate_samples, offsets_of
 from brainpy.data.readers.ctf.blocks import CtfFile
 from brainpy.data.readers.ctf.checks import Checker, CtfSequences
 from brainpy.data.readers.ctf.lines import CtfStream, Lines
-from brainpy.data.source import ChunkedSource, SequenceIndex, SourceDefaults, StreamSpec, check_dim, input_blocks
+from brainpy.data.source import (
+    DEFAULT_CHUNK_SIZE,
+    ChunkedSource,
+    SequenceIndex,
+    SourceDefaults,
+    StreamSpec,
+    check_dim,
+    input_blocks,
+)
 from brainpy.errors import BrainpyError
 
-DEFAULT_CHUNK_SIZE = 32 << 20
 INDEXED_AT_ONCE = 8 << 20
 """Bytes of lines that are grouped into sequences together. It bounds the memory that indexing takes."""
 

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from brainpy.data.readers.images.decoding import decode
+from brainpy.data.readers.text_file import listed_path
+from brainpy.data.text_blocks import read_whole
 from brainpy.errors import BrainpyError, Span
 from brainpy.extras import require
-from brainpy.files import read_text, user_path
+from brainpy.files import user_path
 
 _LINE = re.compile(
     r'(?:"?(?P<key>[0-9]{1,19})"? *\t+)?(?P<path>[^\t]*[^\t ,;])(?: *[\t,;]\s*| +)"?(?P<label>[0-9]{1,18})(\.0*)?"?'
@@ -25,7 +27,7 @@ class ImageMap:
     def __init__(self, path: Path, span: Span | None) -> None:
         self.path = path
         self._pillow = require("PIL.Image", extra="images", span=span)
-        self._lines = read_text(path, span).split("\n")
+        self._lines = read_whole(path, span).lines()
         self._archives: dict[Path, zipfile.ZipFile] = {}
         self._lock = threading.Lock()
         self._line_numbers: list[int] = []
@@ -92,9 +94,7 @@ class ImageMap:
 
     def _location(self, image: int) -> tuple[Path, str]:
         """Return the file, and for `archive.zip@/name` the name within it. A leading `...` is the map file's folder."""
-        text = self._entry(image)["path"].strip().strip('"').replace("\\", "/")
-        if text.startswith("..."):
-            text = f"{self.path.parent}/{text[3:]}"
+        text = listed_path(self._entry(image)["path"].strip().strip('"').replace("\\", "/"), self.path)
         archive = re.fullmatch(r"(.*\.zip)@/?(.+)", text, re.IGNORECASE)
         return (user_path(archive[1]), archive[2]) if archive else (user_path(text), "")
 

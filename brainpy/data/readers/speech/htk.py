@@ -11,9 +11,10 @@ import numpy as np
 
 from brainpy.config import Block, Options, option, options
 from brainpy.data.readers.speech.streams import Features, Utterance
+from brainpy.data.readers.text_file import listed_path
 from brainpy.data.source import reading
 from brainpy.errors import BrainpyError
-from brainpy.files import note_input, user_path
+from brainpy.files import user_path
 
 HEADER_BYTES = 12
 CHECKSUM_BYTES = 2
@@ -123,13 +124,7 @@ class HtkFeatures(Features):
 
     def _open(self, written: str) -> Path:
         """Find a file of the list, and keep its header."""
-        if self._prefix:
-            path = user_path(f"{self._prefix}/{written}")
-        elif written.startswith("..."):
-            path = user_path(f"{self.list.path.parent}/{written[3:]}")
-        else:
-            path = user_path(written)
-        note_input(path, self.list.named_at)
+        path = user_path(f"{self._prefix}/{written}" if self._prefix else listed_path(written, self.list.path))
         with reading(path, None) as file:
             header = self._headers[path] = Header.read(file, path)
         first_path, first = next(iter(self._headers.items()))

@@ -18,9 +18,9 @@ from brainpy.config import Block, Options, Value, option, options
 from brainpy.data.readers.speech.streams import Features, Labels, Utterance
 from brainpy.data.readers.text_file import TextFile, words_of
 from brainpy.data.source import reading
+from brainpy.data.text_blocks import line_span
 from brainpy.errors import BrainpyError, Span
 from brainpy.extras import require
-from brainpy.files import note_input
 
 BINARY = b"\0B"
 MAX_KEY_BYTES = 4096
@@ -101,7 +101,6 @@ class _Table:
 
 def _archived(specifier: Specifier) -> Iterator[tuple[str, Path, BufferedReader, Span | None]]:
     path, span = Path(specifier.target), specifier.span
-    note_input(path, span)
     with reading(path, span) as file:
         while (ahead := _peek(file, MAX_KEY_BYTES)).strip():
             if not (key := _KEY.match(ahead)):
@@ -113,15 +112,14 @@ def _archived(specifier: Specifier) -> Iterator[tuple[str, Path, BufferedReader,
 def _listed(specifier: Specifier) -> Iterator[tuple[str, Path, BufferedReader, Span | None]]:
     script = TextFile(Path(specifier.target), specifier.span)
     for number, line in script.entries():
-        span = Span(str(script.path), number, 1, line, len(line))
+        span = line_span(script.path, number, line)
         if not (entry := re.fullmatch(r"(\S+)\s+(.+?)(?::([0-9]{1,18}))?", line)):
             raise BrainpyError("expected 'key file.ark:offset'", span)
         if entry[2].endswith(("|", "]")) or entry[2].startswith("|"):
             problem = "a range, which brainpy does not read" if line[-1] == "]" else "a command, and brainpy runs none"
             hint = f"make the files, and name scp:data.scp:\n    copy-feats scp:{script.path} ark,scp:data.ark,data.scp"
             raise BrainpyError(f"this entry is {problem}", span, hint)
-        note_input(path := Path(entry[2]), span)
-        with reading(path, span) as file:
+        with reading(path := Path(entry[2]), span) as file:
             file.seek(int(entry[3] or 0))
             yield entry[1], path, file, span
 

@@ -12,6 +12,7 @@ from brainpy.data.preprocessing import Preprocessing
 from brainpy.data.ragged import SparseRows, offsets_of, positions
 from brainpy.data.readers.table.cells import CellParser, Parsed, category_key, distinct
 from brainpy.data.readers.table.frames import Frame, as_text
+from brainpy.data.text_blocks import shortened
 from brainpy.data.vocabulary import UNKNOWN, Vocabulary
 from brainpy.errors import BrainpyError
 
@@ -19,8 +20,6 @@ FEATURES, LABELS = "features", "labels"
 MAX_DEVIATIONS = 5.0
 """A standardised value is cut off here, so that no outlier swamps the other inputs."""
 MISSING_CATEGORY = ""
-MAX_SHOWN = 40
-"""The characters of a cell that a message quotes."""
 
 
 @dataclass(frozen=True)
@@ -215,7 +214,7 @@ def stray_error(frame: Frame, position: int, parsed: Parsed, kind: str) -> Brain
 
 
 def shown_cell(frame: Frame, row: int, position: int) -> str:
-    return as_text(frame.cells(position)[row : row + 1])[0].as_py()[:MAX_SHOWN]
+    return shortened(as_text(frame.cells(position)[row : row + 1])[0].as_py())
 
 
 def _matches(values: np.ndarray, frequent: list[float]) -> np.ndarray:

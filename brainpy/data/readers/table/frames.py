@@ -19,8 +19,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from brainpy.data.readers.csv.table import MIN_BLOCK_BYTES, SAMPLED_LINES, CsvOptions, CsvPiece, CsvTable, folded_name
-from brainpy.data.readers.text.lines import TextBlock, read_blocks
 from brainpy.data.source import reading
+from brainpy.data.text_blocks import TextBlock, read_blocks
 from brainpy.errors import BrainpyError, Note, Span, suggest
 
 PARQUET_MAGIC = b"PAR1"
@@ -189,7 +189,7 @@ def stream_frames(file: BufferedIOBase, name: str, given: CsvOptions, names: Col
     """Read a file or pipe once. The first frame may have no rows."""
     start = BytesIO(file.read(len(PARQUET_MAGIC)))
     if start.getvalue() != PARQUET_MAGIC:
-        blocks = read_blocks(lambda size: start.read() or file.read1(size), name, "lines")
+        blocks = read_blocks(lambda size: start.read() or file.read1(size), name)
         yield from _csv_frames(blocks, name, given, names)
         return
     with ExitStack() as cleanup:

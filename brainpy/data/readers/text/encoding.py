@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from brainpy.data.preprocessing import Preprocessing
 from brainpy.data.ragged import SparseRows, Stream, offsets_of, pointers_of, positions, ranges
-from brainpy.data.readers.text.lines import Sheet, TextBlock, commonest, lengths_of
+from brainpy.data.readers.text.lines import Sheet, commonest, lengths_of
 from brainpy.data.readers.text.options import Layout, TextStreamOptions
 from brainpy.data.readers.text.tokens import Subwords, Tokens, derive, split
+from brainpy.data.text_blocks import TextBlock
 from brainpy.data.vocabulary import Vocabulary
 from brainpy.errors import BrainpyError
 
@@ -216,7 +217,7 @@ class TextEncoding:
             return np.arange(lengths.shape[1]), streams
         if len(uneven := np.flatnonzero(np.ptp(lengths, axis=0))):
             message = "maxLength can cut only streams of equal length, and here they differ"
-            raise BrainpyError(message, sheet.span(int(sheet.first_rows()[uneven[0]])))
+            raise BrainpyError(message, sheet.sentence_span(int(uneven[0])))
         sentences, pieces = self.pieces(lengths[0])
         return sentences, {name: Stream(pieces, stream.samples) for name, stream in streams.items()}
 

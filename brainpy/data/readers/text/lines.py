@@ -1,12 +1,8 @@
-"""From the bytes of a file or pipe to blocks of whole sentences, and from those to columns of fields."""
+"""Splitting a block of whole sentences into rows of fields."""
 
-import codecs
-import re
 import unicodedata
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,72 +10,10 @@ import pyarrow.compute as pc
 
 from brainpy.data.ragged import offsets_of, ranges
 from brainpy.data.readers.text.options import Layout
-from brainpy.errors import BrainpyError, Span
+from brainpy.data.text_blocks import TextBlock, line_span
+from brainpy.errors import Span
 
-BLOCK_BYTES = 1 << 20
-"""Small enough for a block's temporary arrays to stay in the processor's cache."""
-MAX_SENTENCE_BYTES = 256 << 20
 DOCUMENT_START = "-DOCSTART-"
-
-# A carriage return at the very end may be the first half of a line's end.
-_LAST_LINE_END = re.compile(rb"(?s).*(?:\n|\r(?=[^\n]))")
-_LAST_BLANK_LINE = re.compile(rb"(?s).*(?:\n[ \t\r]*\n|\r[ \t]*\r(?=[^\n]))")
-_OVERLAP = 256
-"""How far before new bytes a blank line may have begun."""
-
-
-class TextBlock(NamedTuple):
-    """Whole lines, each ended by a line feed alone."""
-
-    text: bytes
-    path: str
-    offset: int
-    """Where they start in the file."""
-    first_line: int
-
-    def decoded(self) -> str:
-        """Return the text, or point at the first byte that is not UTF-8."""
-        text = self.text
-        try:
-            if b"\0" in text:
-                raise UnicodeDecodeError("utf-8", text, text.index(0), 0, "it has a zero byte")
-            return text.decode()
-        except UnicodeDecodeError as error:
-            start = text.rfind(b"\n", 0, error.start) + 1
-            line = text[start : text.index(b"\n", start)].decode(errors="replace")
-            column = len(text[start : error.start].decode(errors="replace")) + 1
-            span = Span(self.path, self.first_line + text.count(b"\n", 0, start), column, line)
-            hint = "save the file as UTF-8; if it is compressed, unpack it"
-            raise BrainpyError(f"this is not UTF-8 text: {error.reason}", span, hint) from None
-
-
-def read_blocks(
-    read: Callable[[int], bytes],
-    path: str,
-    layout: Layout,
-    offset: int = 0,
-    first_line: int = 1,
-    end: int | None = None,
-) -> Iterator[TextBlock]:
-    """Yield the sentences that have arrived whole, about `BLOCK_BYTES` at a time. `read` starts at `offset`."""
-    boundary, pending = _LAST_BLANK_LINE if layout == "conll" else _LAST_LINE_END, bytearray()
-    while True:
-        searched = max(0, len(pending) - _OVERLAP)
-        fresh = read(BLOCK_BYTES if end is None else min(BLOCK_BYTES, end - offset - len(pending)))
-        pending += fresh
-        size = len(pending) if not fresh else found.end() if (found := boundary.match(pending, searched)) else 0
-        if size:
-            text = bytes(pending[:size]).removeprefix(b"" if offset else codecs.BOM_UTF8)
-            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
-            yield TextBlock(text if text.endswith(b"\n") else text + b"\n", path, offset, first_line)
-            offset, first_line = offset + size, first_line + text.count(b"\n")
-            del pending[:size]
-        if not fresh:
-            return
-        if len(pending) > MAX_SENTENCE_BYTES:
-            hint = "put an empty line after each sentence" if layout == "conll" else "break it into lines"
-            message = f"the sentence from line {first_line} of '{path}' has over {MAX_SENTENCE_BYTES >> 20} MiB"
-            raise BrainpyError(message, hint=hint)
 
 
 @dataclass
@@ -148,13 +82,13 @@ class Sheet:
         lengths = None if self.lengths is None else _run_lengths(rows)
         return replace(self, rows=rows, starts=starts, widths=widths, lengths=lengths, titles=self.row_fields(1)[0])
 
-    def first_rows(self) -> np.ndarray:
-        """Return `[sentences]`: the row with which each begins."""
-        return np.arange(len(self.rows)) if self.lengths is None else offsets_of(self.lengths)[:-1]
-
     def span(self, row: int) -> Span:
         text = self.lines[self.rows[row]].as_py().rstrip("\n")
-        return Span(self.block.path, self.block.first_line + int(self.rows[row]), 1, text, len(text))
+        return line_span(self.block.path, self.block.first_line + int(self.rows[row]), text)
+
+    def sentence_span(self, sentence: int) -> Span:
+        """Point at the row with which a sentence begins."""
+        return self.span(sentence if self.lengths is None else int(self.lengths[:sentence].sum()))
 
 
 def lengths_of(texts: pa.StringArray) -> np.ndarray:

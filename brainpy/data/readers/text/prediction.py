@@ -16,7 +16,8 @@ from brainpy.data.minibatch import Minibatch
 from brainpy.data.preprocessing import Answers, Predictor, Preprocessing, Records
 from brainpy.data.ragged import Stream, offsets_of
 from brainpy.data.readers.text.encoding import UNKNOWN_WORD, Columns, TextEncoding, listed
-from brainpy.data.readers.text.lines import BLOCK_BYTES, DOCUMENT_START, Sheet, TextBlock, bytes_of, read_blocks
+from brainpy.data.readers.text.lines import DOCUMENT_START, Sheet, bytes_of
+from brainpy.data.text_blocks import BLOCK_BYTES, TextBlock, read_blocks
 from brainpy.errors import BrainpyError, Span
 
 SAMPLED_LINES = 100
@@ -63,7 +64,7 @@ class TextPredictor(Predictor):
             return waiting.read(size) or (file.read1(size) if head else b"")
 
         widths = None
-        for block in read_blocks(read, name, "lines" if raw else encoding.layout):
+        for block in read_blocks(read, name, at_blank_lines=encoding.layout == "conll" and not raw):
             sheet = Sheet.parse(block, "lines") if raw else encoding.parse(block)
             if not raw and not widths and len(sheet.rows):
                 widths = encoding.unlabelled_widths(self.inputs, sheet)
@@ -161,7 +162,7 @@ class TextRecords(Records):
     """`[sequences]`: the sentence that each is, or is a piece of."""
 
     def locate(self, sequence: int) -> Span:
-        return self.sheet.span(int(self.sheet.first_rows()[self.sentences[sequence]]))
+        return self.sheet.sentence_span(int(self.sentences[sequence]))
 
     def annotated(self, answers: Answers) -> memoryview:
         sheet, (predictions, _) = self.sheet, self._predictions(answers)

@@ -14,14 +14,22 @@ from brainpy.data.holdout import uniform_draws
 from brainpy.data.minibatch import Minibatch
 from brainpy.data.preprocessing import Preprocessing
 from brainpy.data.ragged import Stream, positions
-from brainpy.data.readers.ctf.source import DEFAULT_CHUNK_SIZE
 from brainpy.data.readers.text import fitting
 from brainpy.data.readers.text.encoding import UNKNOWN_WORD, TextEncoding, indices_of
-from brainpy.data.readers.text.lines import Sheet, commonest, read_blocks
+from brainpy.data.readers.text.lines import Sheet, commonest
 from brainpy.data.readers.text.options import Layout, TextOptions, read_streams
 from brainpy.data.readers.text.prediction import TextPredictor
 from brainpy.data.readers.text.tokens import Tokens
-from brainpy.data.source import ChunkedSource, FittedSource, SequenceIndex, SourceDefaults, StreamSpec, reading
+from brainpy.data.source import (
+    DEFAULT_CHUNK_SIZE,
+    ChunkedSource,
+    FittedSource,
+    SequenceIndex,
+    SourceDefaults,
+    StreamSpec,
+    reading,
+)
+from brainpy.data.text_blocks import read_blocks
 from brainpy.data.threads import map_in_threads
 from brainpy.errors import BrainpyError, Span
 
@@ -161,7 +169,7 @@ class TextSource(ChunkedSource, FittedSource):
 
     def _first_sheet(self, encoding: TextEncoding) -> Sheet:
         with reading(self.path, self.span) as file:
-            for block in read_blocks(file.read, str(self.path), encoding.layout):
+            for block in read_blocks(file.read, str(self.path), at_blank_lines=encoding.layout == "conll"):
                 if len((sheet := encoding.parse(block, self.options.header)).rows):
                     return sheet
         raise self._empty()
@@ -180,7 +188,14 @@ class TextSource(ChunkedSource, FittedSource):
         """Apply a function to each block of the file, or of a part of it."""
         with reading(self.path, self.span) as file:
             file.seek(offset)
-            blocks = read_blocks(file.read, str(self.path), encoding.layout, offset, line, end)
+            blocks = read_blocks(
+                file.read,
+                str(self.path),
+                at_blank_lines=encoding.layout == "conll",
+                offset=offset,
+                first_line=line,
+                end=end,
+            )
             yield from map_in_threads(lambda block: function(encoding.parse(block, self.options.header)), blocks)
 
     def _count(self, encoding: TextEncoding, names: list[str]) -> dict[str, Counter[str]]:
@@ -261,4 +276,4 @@ class TextSource(ChunkedSource, FittedSource):
 
 
 def _sentence_span(sheet: Sheet, sentences: np.ndarray, sequence: int) -> Span:
-    return sheet.span(int(sheet.first_rows()[sentences[sequence]]))
+    return sheet.sentence_span(int(sentences[sequence]))
