@@ -49,11 +49,11 @@ class KeyReview:
             (block, value)
             for block in opened_blocks(self.top)
             for folded, value in block.contents.values.items()
-            if (folded not in block.contents.fetched or _typed(value))
+            if (folded not in block.contents.fetched or _on_command_line(value))
             and (folded not in self.top.variable_names or in_training(block))
             and not _is_ignored(folded)
         ]
-        unread.sort(key=lambda pair: (not _typed(pair[1]), not in_training(pair[0])))
+        unread.sort(key=lambda pair: (not _on_command_line(pair[1]), not in_training(pair[0])))
         for block, value in unread[:MAX_KEYS_REVIEWED]:
             self._judge(block, block.contents.items[value.key.lower()], value)
 
@@ -68,9 +68,9 @@ class KeyReview:
         return key.lower() in self._all_options
 
     def _judge(self, block: Block, item: Item, value: Value) -> None:
-        key, typed = value.key, _typed(value)
+        key, is_argument = value.key, _on_command_line(value)
         if key.lower() in block.contents.asked:
-            if typed and (hidden := block.contents.hidden_by.get(key.lower())):
+            if is_argument and (hidden := block.contents.hidden_by.get(key.lower())):
                 self._judge_hidden(block, value, *hidden)
         elif key.startswith("//"):
             self._report(False, "'//' starts a comment only in the network builder", value, "use '#'")
@@ -83,9 +83,9 @@ class KeyReview:
             aside = not in_training(block) and re.fullmatch(
                 rf"(?i){re.escape(close)}(_\w+|\d+)|_+{re.escape(close)}", key
             )
-            refused = typed or (self._complete and not aside and not _is_ignored(close.lower()))
+            refused = is_argument or (self._complete and not aside and not _is_ignored(close.lower()))
             self._report(refused, f"unknown setting '{key}'", value, f"did you mean '{close}'?")
-        elif typed and item.bare and not self._is_option(key):
+        elif is_argument and item.bare and not self._is_option(key):
             hint = "arguments are key=value, with no blanks; quote one that holds blanks or brackets"
             self._report(True, f"stray argument '{key}'", value, hint)
         elif self._complete and (meant := _training_settings(block, value)):
@@ -95,7 +95,7 @@ class KeyReview:
             self._report(not harmless, f"'{key}' has no effect in {block}", value, hint)
         elif self._complete and block is not self.top:
             self._report(in_training(block), f"'{key}' has no effect in {block}", value, _where_it_belongs(key, block))
-        elif self._complete and typed:
+        elif self._complete and is_argument:
             hint = f"these commands do not read it, and there is no ${key}$"
             self._report(False, f"'{key}' has no effect", value, hint)
 
@@ -119,7 +119,7 @@ class KeyReview:
     def _misspelt(self, block: Block, value: Value) -> str | None:
         """Return the key that was probably meant."""
         choices = [*block.contents.asked.values(), *_ignored_names()]
-        if _typed(value):
+        if _on_command_line(value):
             if block is self.top:
                 choices += [*self.top.variable_names.values(), *self._command_names]
             others = [choice for choice in choices if choice.lower() != value.key.lower()]
@@ -144,7 +144,7 @@ class KeyReview:
         return None
 
 
-def _typed(value: Value) -> bool:
+def _on_command_line(value: Value) -> bool:
     return value.key_span.path == COMMAND_LINE
 
 

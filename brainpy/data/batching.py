@@ -48,7 +48,7 @@ class TruncatedSequences:
         return Minibatch(streams, keys, BpttSegments(slots, starts > 0, self.slot_count)).split(self.cuts)
 
 
-Plan = WholeSequences | TruncatedSequences
+FetchPlan = WholeSequences | TruncatedSequences
 
 
 def sequences_in(parts: Iterable[EpochSlice]) -> Iterator[tuple[int, int]]:

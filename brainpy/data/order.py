@@ -75,14 +75,17 @@ def shuffled_order(
 class CLibraryRandom:
     """The words that CNTK makes of two calls of glibc's `rand`, after `srand(seed + 1)`."""
 
-    _MODULUS = 2**31 - 1
-    _DISCARDED = 310
+    _MODULUS, _MULTIPLIER = 2**31 - 1, 16807
+    """The Lehmer generator that fills the state."""
+    _LONG_LAG, _SHORT_LAG = 31, 3
+    """Each later value is the sum of those that lie so far back."""
+    _DISCARDED = 10 * _LONG_LAG
 
     def __init__(self, seed: int) -> None:
         state = [(seed + 1) % 2**31 or 1]
-        for _ in range(30):
-            state.append(16807 * state[-1] % self._MODULUS)
-        self._recent = state[3:] + state[:3]
+        while len(state) < self._LONG_LAG:
+            state.append(self._MULTIPLIER * state[-1] % self._MODULUS)
+        self._recent = state[self._SHORT_LAG :] + state[: self._SHORT_LAG]
         self._advance(self._DISCARDED)
 
     def words(self, count: int) -> np.ndarray:
@@ -90,11 +93,11 @@ class CLibraryRandom:
         return (high * np.uint32(self._MODULUS) + low).view(np.int32).astype(np.uint64)
 
     def _advance(self, count: int) -> list[int]:
-        values = self._recent
+        values, back = self._recent, -self._SHORT_LAG
         for at in range(count):
-            values.append((values[at] + values[-3]) & 0xFFFFFFFF)
-        self._recent = values[-31:]
-        return values[31:]
+            values.append((values[at] + values[back]) & 0xFFFFFFFF)
+        self._recent = values[-self._LONG_LAG :]
+        return values[self._LONG_LAG :]
 
 
 def permutation(count: int, seed: int, kind: type[Mersenne64 | CLibraryRandom] = Mersenne64) -> np.ndarray:

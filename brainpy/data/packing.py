@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from brainpy.config import Schedule
-from brainpy.data.batching import Plan, plan_groups, plan_truncated, plan_whole, sequences_in
+from brainpy.data.batching import FetchPlan, plan_groups, plan_truncated, plan_whole, sequences_in
 from brainpy.data.minibatch import BpttSegments, packed_size
 from brainpy.data.order import Shuffling
 from brainpy.data.source import DataSource
@@ -27,16 +27,12 @@ class EpochRequest(NamedTuple):
     """About how many samples are worth fetching together."""
     timeline: Timeline
     purpose: str
+    """Names the timeline's cursor, so that counting minibatches does not move the one that reads them."""
     announce: Callable[[EpochSlice], EpochSlice]
     """Passes each slice on, and may tell the source what to read ahead."""
 
     def slices(self) -> Iterator[EpochSlice]:
         return map(self.announce, self.timeline.epoch(self.number, self.size, self.purpose))
-
-    def first_sweep(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return all the sequences and their lengths, for readers whose every epoch starts at the top."""
-        parts = list(self._replace(number=0, size=0).slices())
-        return np.concatenate([part.block.sequences for part in parts]), np.concatenate([p.lengths for p in parts])
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ class Packing:
         """Whether the SGD block must say `truncated = true` as well."""
         return self.truncated
 
-    def plan(self, epoch: EpochRequest) -> Iterator[Plan]:
+    def plan(self, epoch: EpochRequest) -> Iterator[FetchPlan]:
         size, total = epoch.minibatch_size, epoch.timeline.sweep_samples
         if self.truncation_length:
             return plan_truncated(epoch.slices(), size, epoch.at_once, self.truncation_length)
@@ -79,7 +75,7 @@ class OneSequenceEach(Packing):
     counts_sequences: bool = False
     """Whether reading ends once more than `epochSize` sequences have been read."""
 
-    def plan(self, epoch: EpochRequest) -> Iterator[Plan]:
+    def plan(self, epoch: EpochRequest) -> Iterator[FetchPlan]:
         most = epoch.size + 1 if self.counts_sequences and epoch.size else None
         size = 0 if self.counts_sequences else min(epoch.size, epoch.timeline.sweep_samples)
         sequences = islice(sequences_in(epoch._replace(size=size).slices()), most)
@@ -87,7 +83,7 @@ class OneSequenceEach(Packing):
 
 
 class ReaderRequest(NamedTuple):
-    """What the action and the common keys ask of a reader that arranges its own minibatches."""
+    """What the action and the common keys ask of one of CNTK's older readers."""
 
     dtype: np.dtype
     seed: int
@@ -95,7 +91,7 @@ class ReaderRequest(NamedTuple):
     shuffling: Shuffling | None
 
 
-class Arrangement(NamedTuple):
+class ReaderParts(NamedTuple):
     """What a `Reader` is made of."""
 
     source: DataSource

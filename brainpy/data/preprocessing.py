@@ -11,6 +11,9 @@ import numpy as np
 from brainpy.data.minibatch import Minibatch
 from brainpy.errors import Span
 
+PROBABILITY_DIGITS = 6
+"""The decimals that `predict` shows."""
+
 
 @dataclass(frozen=True)
 class Preprocessing:

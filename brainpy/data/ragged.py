@@ -4,8 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
@@ -41,6 +45,32 @@ def take_ranges(array: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np
     return array[ranges(starts, counts)]
 
 
+def chunk_numbers(sizes: np.ndarray, full: int) -> np.ndarray:
+    """Return `[items]`: the chunk of each, where a chunk closes once its positive sizes add up to `full` or more."""
+    offsets, opens, start = offsets_of(sizes), np.zeros(len(sizes), bool), 0
+    while (start := int(offsets.searchsorted(int(offsets[start]) + min(full, int(offsets[-1]))))) < len(sizes):
+        opens[start] = True
+    return np.cumsum(opens)
+
+
+def context_rows(bounds: np.ndarray, sequences: np.ndarray, steps: np.ndarray, context: np.ndarray) -> np.ndarray:
+    """Return `[samples * len(context)]`: the rows at these offsets from each step. A sequence's ends are repeated.
+
+    `sequences` and `steps` are `[samples]`. Sequence `i` has the rows from `bounds[i]` to before `bounds[i + 1]`.
+    """
+    first, last = bounds[sequences][:, None], bounds[sequences + 1][:, None] - 1
+    return (first + steps[:, None] + context).clip(first, last).ravel()
+
+
+def bytes_of(texts: "pyarrow.Array") -> memoryview:
+    """Return an Arrow array's strings end to end, in UTF-8, without a copy."""
+    if not len(texts):
+        return memoryview(b"")
+    _, offsets, content = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int64 if texts.type == "large_string" else np.int32)
+    return memoryview(content or b"").cast("B")[bounds[texts.offset] : bounds[texts.offset + len(texts)]]
+
+
 def pointers_of(counts: np.ndarray) -> np.ndarray | None:
     """Return `offsets_of(counts)`, or None in the common case that every count is 1, which needs no array."""
     return None if (counts == 1).all() else offsets_of(counts)
@@ -64,8 +94,11 @@ class SparseRows:
     dim: int
 
     @staticmethod
-    def one_hot(indices: np.ndarray, dim: int, dtype: np.dtype) -> "SparseRows":
-        return SparseRows(None, indices.astype(np.int32), np.ones(len(indices), dtype), dim)
+    def one_hot(indices: np.ndarray, dim: int, dtype: np.dtype, known: np.ndarray | None = None) -> "SparseRows":
+        """Make a sample of each of `[samples]` indices. Those that are not flagged as `known` become all zeros."""
+        if known is None:
+            return SparseRows(None, indices.astype(np.int32), np.ones(len(indices), dtype), dim)
+        return SparseRows(None, np.where(known, indices, 0).astype(np.int32), known.astype(dtype), dim)
 
     def __len__(self) -> int:
         return len(self.indices) if self.pointers is None else len(self.pointers) - 1

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from brainpy.data.batching import Plan
+from brainpy.data.batching import FetchPlan
 from brainpy.data.holdout import HoldoutOptions
 from brainpy.data.minibatch import Minibatch, StepLimit, check_equal_lengths
 from brainpy.data.order import Shuffling
@@ -194,7 +194,7 @@ class Reader:
         self.source.expect(part.block.upcoming, part.block.held_chunks)
         return part
 
-    def _plan(self, epoch: int, epoch_size: int, minibatch_size: int, purpose: str) -> Iterator[Plan]:
+    def _plan(self, epoch: int, epoch_size: int, minibatch_size: int, purpose: str) -> Iterator[FetchPlan]:
         at_once = BYTES_FETCHED_AT_ONCE * self.sweep_samples // max(1, self._source_size)
         announce = self._announce if purpose == "reading" else lambda part: part
         request = EpochRequest(epoch, epoch_size, minibatch_size, at_once, self._bound(), purpose, announce)

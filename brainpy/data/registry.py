@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from brainpy.config import Block, Options, Value, ignored_keys, option, options
 from brainpy.data.holdout import HoldoutOptions
 from brainpy.data.order import UNLIMITED, Shuffling
-from brainpy.data.packing import Arrangement, Packing, ReaderRequest
+from brainpy.data.packing import Packing, ReaderParts, ReaderRequest
 from brainpy.data.preprocessing import Predictor, Preprocessing
 from brainpy.data.reader import Reader
 from brainpy.data.readers.binary import BinarySource
@@ -49,18 +49,18 @@ _DESERIALIZERS: dict[str, Opener | str] = {
     "ImageDeserializer": image_deserializer,
     "TextDeserializer": _TEXT_SOURCE,
 }
-_ARRANGING_READERS: dict[str, Callable[[Block, ReaderRequest], Arrangement]] = {
+_OLDER_READERS: dict[str, Callable[[Block, ReaderRequest], ReaderParts]] = {
     "HTKMLFReader": speech.htk_reader,
     "HTKDeserializers": speech.htk_deserializers_reader,
     "Kaldi2Reader": speech.kaldi_reader,
     "LMSequenceReader": lm_reader,
     "LUSequenceReader": lu_reader,
 }
-"""CNTK's older readers, each of which has rules of its own for minibatches."""
-_ARRANGING_DEFAULTS = SourceDefaults(bounded_window=True, randomize_auto=True)
+"""Each of these has its own rules for minibatches."""
+_OLDER_DEFAULTS = SourceDefaults(bounded_window=True, randomize_auto=True)
 _SPEECH_DESERIALIZERS = (speech.FEATURE_DESERIALIZER, speech.LABEL_DESERIALIZER)
 """Those of one reader make one source together."""
-_READER_TYPES = [*_READERS, *_ARRANGING_READERS]
+_READER_TYPES = [*_READERS, *_OLDER_READERS]
 _COMPOSITE = "CompositeDataReader"
 _SPARSE = 'write the data as CTF and use CNTKTextFormatReader with format = "sparse"'
 _LEFT_OUT = {
@@ -129,9 +129,9 @@ def open_reader(
         return None if never or (shuffle == "explicit" and not block.get("randomize", inherit=False)) else shuffling
 
     name = None if deserializers else _known(given.reader_type or block.require("readerType"), _READER_TYPES, "reader")
-    if name in _ARRANGING_READERS:
-        request = ReaderRequest(np.dtype(dtype), first_seed, never, shuffling_for(_ARRANGING_DEFAULTS))
-        source, shuffling, packing = _ARRANGING_READERS[name](block, request)
+    if name in _OLDER_READERS:
+        request = ReaderRequest(np.dtype(dtype), first_seed, never, shuffling_for(_OLDER_DEFAULTS))
+        source, shuffling, packing = _OLDER_READERS[name](block, request)
     else:
         request = ReaderRequest(np.dtype(dtype), first_seed, never, None)
         source = (

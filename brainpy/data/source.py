@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BufferedReader
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -66,15 +66,15 @@ class SequenceIndex:
     """`[sequences]`: what each counts for in minibatches and epochs."""
     counts: dict[str, np.ndarray]
     """For each stream being read, `[sequences]`: how many samples each has."""
-    chunk_starts: np.ndarray
-    """Which of these sequences open a chunk."""
+    chunk_starts: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    """Which of these sequences open a chunk; by default only the first."""
     locate: Callable[[int], Span | None] = lambda sequence: None
 
     @staticmethod
-    def of_samples(keys: np.ndarray, names: Collection[str], chunk_starts: np.ndarray) -> "SequenceIndex":
+    def of_samples(keys: np.ndarray, names: Collection[str]) -> "SequenceIndex":
         """Index sequences that all have one sample."""
         ones = np.ones(len(keys), np.uint8)
-        return SequenceIndex(keys, ones, dict.fromkeys(names, ones), chunk_starts)
+        return SequenceIndex(keys, ones, dict.fromkeys(names, ones))
 
 
 class DataSource(ABC):
@@ -266,6 +266,11 @@ def input_blocks(
     if not names:
         raise BrainpyError(f"'{parent.name}' needs a block for each input of the network", parent.span)
     return {key: parent.block(key) for key in names.values()}
+
+
+def alphabetical_blocks(reader: Block) -> list[Block]:
+    """Return a reader's input blocks in the order in which CNTK's older readers go through them."""
+    return sorted(input_blocks(reader).values(), key=lambda block: block.name.lower())
 
 
 def check_dim(dim: int, span: Span | None) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from brainpy.data import InputSpec, threads
 from brainpy.data.readers.ctf import blocks
-from brainpy.data.readers.numbers import leading_integers, words_of
+from brainpy.data.readers.numbers import leading_integers, uint64_view
 from brainpy.errors import BrainpyError
 from tests.data import naive
 from tests.data.support import bound, keys, messages, sweep, write
@@ -128,7 +128,7 @@ def test_short_whole_numbers_among_others():
 def test_whole_numbers_of_every_length():
     texts = [str(2**64 - 1)[:length] for length in range(21)]
     text = np.frombuffer(b"".join(each.encode().ljust(32, b":") for each in texts), np.uint8)
-    values, counts = leading_integers(words_of(text), np.arange(21) * 32)
+    values, counts = leading_integers(uint64_view(text), np.arange(21) * 32)
     assert values.tolist() == [int(each or 0) for each in texts]
     assert counts.tolist() == list(range(21))
 

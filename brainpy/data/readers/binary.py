@@ -83,12 +83,7 @@ class BinarySource(ChunkedSource):
         for chunk in range(len(self.chunk_bounds) - 1):
             table, lengths = self._read_chunk(chunk)
             counts = {name: stream.lengths for name, stream in table.streams.items()}
-            yield SequenceIndex(
-                np.arange(*self.chunk_bounds[chunk : chunk + 2], dtype=np.uint64),
-                lengths,
-                counts,
-                np.zeros(1, np.int64),
-            )
+            yield SequenceIndex(np.arange(*self.chunk_bounds[chunk : chunk + 2], dtype=np.uint64), lengths, counts)
             if not self.paged:
                 kept.append(table)
         self.whole = Minibatch.concatenate(kept) if kept else None

@@ -40,7 +40,7 @@ def narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return result
 
 
-def words_of(text: np.ndarray) -> np.ndarray:
+def uint64_view(text: np.ndarray) -> np.ndarray:
     """Return a view of the eight bytes from each position on, as little-endian integers."""
     return np.ndarray((len(text) - 7,), "<u8", text.data, strides=(1,))
 

@@ -19,6 +19,7 @@ from brainpy.ops.sequences import PastValue, Where
 from brainpy.ops.shapes import Reshape, RowRepeat, RowStack, Slice, TransposeDimensions
 from brainpy.ops.windows import Windowed, is_interleaved
 
+MAX_NODES_NAMED = 10
 ALWAYS_EXPANDED = frozenset(
     {
         "Crop",
@@ -44,7 +45,8 @@ def encode(network: Network, outputs: Sequence[Node] | None) -> bytes:
     nodes.sort(key=lambda node: node.name.lower())
     if lacking := sorted({f"{what} ('{node.name}')" for node in nodes if (what := _lacking(node))}):
         raise BrainpyError(
-            f"CNTK's v1 format has no {', '.join(lacking[:10])}", hint="name output nodes that do not need them"
+            f"CNTK's v1 format has no {', '.join(lacking[:MAX_NODES_NAMED])}",
+            hint="name output nodes that do not need them",
         )
 
     precision = precision_name(network.dtype)

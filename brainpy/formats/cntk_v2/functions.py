@@ -51,12 +51,10 @@ class ShapeNeeded(Exception):
 
 
 def dims(node: Node) -> Shape:
+    """Return the shape, for its rank and fixed sizes only: a free axis gets its real size later."""
     if node.shape is None:
         raise ShapeNeeded
     return node.shape
-
-
-# Converters use `dims` for ranks and fixed sizes only: a free axis gets its real size later.
 
 
 def filled(value: float, like: Node) -> Node:
@@ -106,19 +104,19 @@ class PrimitiveCall:
         return rank + 1 if axis.index == PAST_THE_LAST else rank + 1 + axis.index
 
 
-Converter = Callable[[PrimitiveCall], Node]
-CONVERTERS: dict[str, Converter] = {}
+PrimitiveConverter = Callable[[PrimitiveCall], Node]
+CONVERTERS: dict[str, PrimitiveConverter] = {}
 
 
-def converts(*names: str) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
+def converts(*names: str) -> Callable[[PrimitiveConverter], PrimitiveConverter]:
+    def register(converter: PrimitiveConverter) -> PrimitiveConverter:
         CONVERTERS.update(dict.fromkeys(names, converter))
         return converter
 
     return register
 
 
-def _renamed(name: str, order: tuple[int, ...] = (), **attributes: tuple[Any, ...]) -> Converter:
+def _renamed(name: str, order: tuple[int, ...] = (), **attributes: tuple[Any, ...]) -> PrimitiveConverter:
     """Convert to one node with its first inputs in `order`. An attribute is CNTK's key, its type and any default."""
 
     def convert(call: PrimitiveCall) -> Node:

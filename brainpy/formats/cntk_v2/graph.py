@@ -22,8 +22,10 @@ from brainpy.ops.leaves import DynamicAxis, InputValue, LearnableParameter, Spar
 from brainpy.ops.sequences import PastValue
 
 INPUT, PARAMETER, CONSTANT, PLACEHOLDER = 0, 2, 3, 4
+"""The kinds of variable."""
 UNKNOWN_SHAPE = (-2,)
 DOUBLE = 2
+"""A variable's `data_type` in double precision."""
 UNKNOWN_AXES = "UnknownAxes"
 DEFAULT_SEQUENCE_AXIS = "defaultDynamicAxis"
 OUTPUT = "_Output_"
@@ -257,9 +259,8 @@ class _NetworkBuilder:
         claims = []
         for uid, node in self.nodes.items():
             entry, index = (self.file.leaves[uid], 0) if uid in self.file.leaves else self.file.producer(uid)
-            rank = [node.op.is_input, node in outputs, entry["uid"] in outside, uid in self.file.leaves, True].index(
-                True
-            )
+            merits = [node.op.is_input, node in outputs, entry["uid"] in outside, uid in self.file.leaves]
+            rank = [*merits, True].index(True)
             claims.append((rank, "" if index else entry.field("name", str, ""), uid if index else entry["uid"], node))
         rivals = Counter((rank, name.lower()) for rank, name, _, _ in claims)
         taken = {axis.name.lower() for axis in axes}

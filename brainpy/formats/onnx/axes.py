@@ -37,12 +37,12 @@ def simplify_axes(roots: list[Node], labels: set[str]) -> None:
         return [source for source in sources if source]
 
     needed = reachable(roots, needs)
-    owners = _owners(needed, single, set(wheres), labels)
+    representatives = _representatives(needed, single, set(wheres), labels)
     for node in needed:
         for at in node.op.layout_inputs:
-            node.inputs[at] = wheres.get(owners.get(node.inputs[at].axis, ""), constant(0.0))
+            node.inputs[at] = wheres.get(representatives.get(node.inputs[at].axis, ""), constant(0.0))
     for node in needed:
-        node.axis = node.axis and owners[node.axis]
+        node.axis = node.axis and representatives[node.axis]
 
 
 def _fold_constants(nodes: list[Node]) -> None:
@@ -65,7 +65,9 @@ def _stepped_through(node: Node) -> list[Node]:
     return node.inputs if node.op.dependence(node, training=False) & (Dependence.PAST | Dependence.SEQUENCE) else []
 
 
-def _owners(nodes: list[Node], single: set[str], selected: set[str], labels: set[str]) -> dict[str | None, str]:
+def _representatives(
+    nodes: list[Node], single: set[str], selected: set[str], labels: set[str]
+) -> dict[str | None, str]:
     """Choose for each axis the one that takes its place."""
     groups = AxisGroups(nodes)
     fed = axes_of([node for node in nodes if node.op.is_input])
@@ -80,7 +82,7 @@ def _owners(nodes: list[Node], single: set[str], selected: set[str], labels: set
             elif source not in target:
                 stepped |= {node.axis, source}
 
-    def owner(axis: str) -> str:
+    def representative(axis: str) -> str:
         group = groups.of(axis)
         # Samples whose order does not matter can make up the batch, unless the items of another axis do.
         is_unordered = group & fed and not group & (stepped | selected) and axes_of(nodes) <= group
@@ -90,4 +92,6 @@ def _owners(nodes: list[Node], single: set[str], selected: set[str], labels: set
             return axis
         return min(group & fed or group & selected or group, key=lambda name: (name != DEFAULT_AXIS, name))
 
-    return {axis: owner(axis) for axis in axes_of(nodes + [source for node in nodes for source in node.inputs])}
+    return {
+        axis: representative(axis) for axis in axes_of(nodes + [source for node in nodes for source in node.inputs])
+    }

@@ -146,12 +146,12 @@ class _Model:
         return "sequence" if self.given_axes == [axis] or axis == DEFAULT_AXIS else axis
 
     def _declare(self, name: str, node: Node, indexed: bool = False) -> ValueInfoProto:
-        free = (
-            [] if not node.axis else ["batch"] if node.axis == BATCH else ["batch", f"{self._prefix(node.axis)}_steps"]
-        )
-        return (
-            self.g.declare(name, INTEGER, free) if indexed else self.g.declare(name, FLOAT, [*free, *node.array_shape])
-        )
+        free = ["batch"] if node.axis else []
+        if node.axis and node.axis != BATCH:
+            free.append(f"{self._prefix(node.axis)}_steps")
+        if indexed:
+            return self.g.declare(name, INTEGER, free)
+        return self.g.declare(name, FLOAT, [*free, *node.array_shape])
 
     def _take_inputs(self, data: list[Node]) -> None:
         g, layouts = self.g, self.export.layouts

@@ -11,7 +11,7 @@ import numpy as np
 
 from brainpy import log
 from brainpy.config import Options, option, options
-from brainpy.data.ragged import offsets_of, positions, runs
+from brainpy.data.ragged import bytes_of, offsets_of, positions, runs
 from brainpy.data.vocabulary import read_labels
 from brainpy.errors import BrainpyError
 from brainpy.formats.text import texts
@@ -119,7 +119,7 @@ class Formatter:
             body,
             self._filled(format.sequence_epilogue, sequences),
         )
-        return texts.encoded(whole)
+        return bytes_of(whole)
 
     def _values(self, values: np.ndarray) -> Texts:
         if self._format.type == "category":

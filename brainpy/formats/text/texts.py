@@ -68,13 +68,6 @@ def row_ends(cells: np.ndarray, starts: np.ndarray) -> Texts:
     return pick(_from_buffers(halves, cells), np.arange(1, 2 * count, 2))
 
 
-def encoded(texts: Texts) -> memoryview:
-    """Return all the texts end to end, in UTF-8, without a copy."""
-    _, bounds, data = texts.buffers()
-    first, last = np.frombuffer(bounds, np.int64)[[texts.offset, texts.offset + len(texts)]]
-    return memoryview(data or b"")[first:last]
-
-
 # Arrays are made from buffers because `pa.array` and `pa.scalar` import pandas wherever it is installed.
 
 

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from brainpy.config import Options, option, options
-from brainpy.data.readers.numbers import NUMBER, cast_floats, narrowed, number_fault
+from brainpy.data.readers.numbers import NUMBER
 from brainpy.data.text_blocks import read_whole
 from brainpy.data.vocabulary import composed
 from brainpy.errors import BrainpyError, Span
@@ -24,10 +24,9 @@ SAMPLED_LINES = 50
 """How many lines decide the separator and the title."""
 MIN_BLOCK_BYTES = 4 << 20
 """Arrow parses blocks in parallel. A row must fit in one."""
+ANY_NUMBER = NUMBER.replace(r"\.", "[.,]")
+"""A number with either decimal sign."""
 
-_ANY_NUMBER = NUMBER.replace(r"\.", "[.,]")
-_GROUPED = r"^[+-]?[1-9][0-9]{0,2}[%s][0-9]{3}$"
-"""A number that reads as well with a thousands separator as with a decimal one."""
 _COMMENT = r"[ \t]*#[ \t#]"
 """A `#` followed by anything else is data, such as the header `#id` or a spreadsheet's `#N/A`."""
 _SPELT_OUT = {"\\t": "\t", "tab": "\t", "space": BLANKS}
@@ -57,12 +56,20 @@ class CsvOptions(Options):
 
 
 def looks_numeric(cell: str) -> bool:
-    return re.fullmatch(_ANY_NUMBER, cell) is not None
+    return re.fullmatch(ANY_NUMBER, cell) is not None
 
 
 def folded_name(name: str) -> str:
     """Return what the spellings of a column's name share."""
     return composed(" ".join(name.split())).casefold()
+
+
+def columns_named(name: str, names: Sequence[str]) -> list[int]:
+    """Return the positions of a name. Letter case and blanks count only where they tell two columns apart."""
+    for spelling in (composed, folded_name):
+        if found := [position for position, each in enumerate(names) if spelling(each) == spelling(name)]:
+            return found
+    return []
 
 
 class CsvPiece(NamedTuple):
@@ -105,10 +112,8 @@ class CsvTable:
         if sample and re.match(r"\s*[0-9]*\s*\|[^|\s]+\s", sample[0][0]) and separator != "|":
             hint = 'use readerType = "CNTKTextFormatReader"'
             raise BrainpyError(f"'{path}' looks like CTF, not like a table", self._span(*sample[0].span()), hint)
-        lines, wanted = (
-            [line[0] for line in sample],
-            set(map(folded_name, () if given.header is False else filter(None, names))),
-        )
+        lines = [line[0] for line in sample]
+        wanted = set() if given.header is False else set(map(folded_name, filter(None, names)))
         self.separator = (
             separator or _header_separator(lines, wanted) or _guess_separator(lines, given.custom_decimal_point)
         )
@@ -130,11 +135,14 @@ class CsvTable:
         """Return the cells of one of the first rows, counting the header, or none past the end."""
         return next((self._texts(row) for row in islice(self._rows(), number, None)), [])
 
-    def span(self, row: int, column: int | None = None) -> Span:
-        """Return where a cell or a whole row lies in the file. Rows count from 0, the header included."""
-        found = next(islice(self._rows(), row, None))
-        cell = found if column is None else list(self._cell.finditer(self._text, *found.span()))[column]
-        return self._span(cell.end() - len(cell[0].lstrip(" \t")), cell.end())
+    def first_span(self) -> Span:
+        """Return where the first row lies in the file, whether or not it is a header."""
+        return self._span_of(next(self._rows()))
+
+    def cell_span(self, row: int, position: int) -> Span:
+        """Return where a cell lies in the file. Rows count from 0, below any header."""
+        found = next(islice(self._rows(), row + self.header, None))
+        return self._span_of(list(self._cell.finditer(self._text, *found.span()))[position])
 
     def column(self, position: int) -> "pyarrow.Array":
         """Return its cells below the header, without blanks around them."""
@@ -153,60 +161,9 @@ class CsvTable:
             return lines
         return pa.array([row[0][:-1] for row in self._rows()], pa.large_string())
 
-    def column_name(self, position: int) -> str:
-        return f"column '{self.first_row[position]}'" if self.header else f"column {position}"
-
-    def decimal_sign(self, positions: Collection[int]) -> str:
-        """Return the sign that these numeric columns use, and fail if it could mark thousands as well."""
-        import pyarrow.compute as pc
-
-        if self._given.custom_decimal_point:
-            return self._given.custom_decimal_point
-        doubtful = None
-        for sign in ",." if self.separator == ";" else ",":
-            for position in positions if ('"' if sign == self.separator else sign) in self._text else ():
-                cells = self.column(position)
-                marked = cells.filter(pc.match_substring(cells, sign))
-                grouped = pc.match_substring_regex(marked, _GROUPED % sign)
-                if pc.any(pc.and_not(pc.match_substring_regex(marked, f"^{_ANY_NUMBER}$"), grouped)).as_py():
-                    return sign
-                if not doubtful and len(examples := marked.filter(grouped)):
-                    span = self.span(cells.index(examples[0]).as_py() + self.header, position)
-                    doubtful = BrainpyError(
-                        f"the '{sign}' in {examples[0]} could mark decimals or thousands",
-                        span,
-                        f'if it marks decimals, add customDecimalPoint = "{sign}"; '
-                        "otherwise export numbers without grouping",
-                    )
-        if doubtful:
-            raise doubtful
-        return "."
-
-    def numbers(self, position: int, decimal: str, dtype: np.dtype) -> np.ndarray:
-        """Return a column as `[rows]` of numbers, or fail at the first cell that is not one."""
-        import pyarrow.compute as pc
-
-        cells = spelt = self.column(position)
-        if decimal == ",":
-            spelt = pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
-        values = narrowed(cast_floats(spelt), dtype)
-        if not (bad := np.isnan(values)).any():
-            return values
-        row = int(bad.argmax())
-        cell, hint = cells[row].as_py(), None
-        fault = number_fault(cell.replace(",", ".") if looks_numeric(cell) else cell, dtype)
-        if not cell:
-            fault, hint = "the cell is empty", "fill in missing values, or remove their rows"
-        elif fault is None:
-            fault = f"{cell} does not have the decimal sign '{decimal}' of the other numbers"
-            hint = "export numbers with one decimal sign, and without grouping of thousands"
-        elif re.fullmatch(r"[+-]?[0-9][0-9.,'\s]+", cell):
-            hint = 'export numbers without grouping; if blanks separate columns, add customDelimiter = "space"'
-        elif not any(looks_numeric(each) for each in cells[:SAMPLED_LINES].to_pylist()):
-            hint = "a column of categories needs an input of its own, with a labelMappingFile"
-        elif row == 0 and not (self.header or looks_numeric(cell)):
-            hint = "header = true skips a header, and skipRows other lines above the table"
-        raise BrainpyError(f"in {self.column_name(position)}, {fault}", self.span(row + self.header, position), hint)
+    def holds(self, sign: str) -> bool:
+        """Tell whether a cell could have this character. Only a quoted one can have the separator."""
+        return ('"' if sign == self.separator else sign) in self._text
 
     def _compile_patterns(self, keep_empty: bool) -> None:
         """Describe rows as Arrow reads them, except that a quote over several lines must end with its cell."""
@@ -273,6 +230,9 @@ class CsvTable:
         cells = (cell[0] for cell in self._cell.finditer(self._text, row.start(), row.end() - 1))
         quoted = self.separator != BLANKS
         return [(re.sub(r'"(")?', r"\1", cell[1:]) if quoted and cell[:1] == '"' else cell).strip() for cell in cells]
+
+    def _span_of(self, found: re.Match[str]) -> Span:
+        return self._span(found.end() - len(found[0].lstrip(" \t")), found.end())
 
     def _span(self, start: int, end: int | None = None) -> Span:
         first, last = self._text.rfind("\n", 0, start) + 1, self._text.index("\n", start)
@@ -342,7 +302,9 @@ class CsvTable:
             if (count := len(self._texts(row))) != len(self.first_row):
                 message = f"this row has {count} columns, but the first has {len(self.first_row)}"
                 return BrainpyError(message, self._span(row.start()), hint)
-        return BrainpyError(f"cannot read '{self.path}' as a table; is a row longer than 4 MiB?", self.span(0), hint)
+        return BrainpyError(
+            f"cannot read '{self.path}' as a table; is a row longer than 4 MiB?", self.first_span(), hint
+        )
 
 
 def _split_lines(text: str) -> "pyarrow.Array":
@@ -376,6 +338,6 @@ def _guess_separator(lines: list[str], decimal: str) -> str:
     if common(r"[^,\s] *\t"):  # After a comma, a tab is padding.
         # Tabs that are mixed with spaces, or that vary in number to line up columns, are blanks like any other.
         lined_up = len({line.count("\t") for line in bare}) > 1 and len({len(line.split()) for line in bare}) == 1
-        mixed = any(re.search(rf"(^|\t) *{_ANY_NUMBER} +{_ANY_NUMBER}( |\t|$)", line) for line in bare)
+        mixed = any(re.search(rf"(^|\t) *{ANY_NUMBER} +{ANY_NUMBER}( |\t|$)", line) for line in bare)
         return BLANKS if lined_up or mixed else "\t"
     return "," if decimal != "," and common(",") else BLANKS

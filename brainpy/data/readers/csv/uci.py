@@ -10,8 +10,8 @@ import numpy as np
 from brainpy.config import Block, Options, Value, option, options
 from brainpy.data.minibatch import Minibatch
 from brainpy.data.ragged import SparseRows, Stream
-from brainpy.data.readers.csv.table import CsvOptions, CsvTable, looks_numeric
-from brainpy.data.readers.numbers import cast_floats
+from brainpy.data.readers.csv.table import ANY_NUMBER, SAMPLED_LINES, CsvOptions, CsvTable, columns_named, looks_numeric
+from brainpy.data.readers.numbers import cast_floats, narrowed, number_fault
 from brainpy.data.source import DataSource, SequenceIndex, SourceDefaults, StreamSpec, check_dim, input_blocks
 from brainpy.data.text_blocks import shortened
 from brainpy.data.vocabulary import Vocabulary, composed
@@ -19,6 +19,8 @@ from brainpy.errors import BrainpyError, Note, Span, suggest
 
 _MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "missing"}
 """Words that stand for a missing value, and so are no sign of a header."""
+_GROUPED = r"^[+-]?[1-9][0-9]{0,2}[%s][0-9]{3}$"
+"""A number that reads as well with a thousands separator as with a decimal one."""
 
 
 @options("UCIFastReader")
@@ -71,10 +73,11 @@ class UciSource(DataSource):
 
     def scan(self, names: Collection[str], only_these: bool) -> Iterator[SequenceIndex]:
         csv, streams, numeric = self._open(names, _InputColumns.labels)
-        decimal, keys = csv.decimal_sign(numeric), np.arange(len(csv), dtype=np.uint64)
+        decimal = self._layout.custom_decimal_point or _decimal_sign(csv, numeric)
+        keys = np.arange(len(csv), dtype=np.uint64)
         read = {stream.name: stream.read(csv, positions, decimal, self._dtype) for stream, positions in streams.items()}
         self._table = Minibatch(read, keys)
-        yield SequenceIndex.of_samples(keys, names, np.zeros(1, np.int64))
+        yield SequenceIndex.of_samples(keys, names)
 
     @property
     def mapping_files(self) -> dict[Path, Span | None]:
@@ -90,7 +93,7 @@ class UciSource(DataSource):
                 cells = csv.column(positions[0])
                 labels = cells.unique().to_pylist()
                 if unfit := [label for label in labels if not label or "\n" in label]:
-                    span = csv.span(cells.index(unfit[0]).as_py() + csv.header, positions[0])
+                    span = csv.cell_span(cells.index(unfit[0]).as_py(), positions[0])
                     raise BrainpyError("this label is empty or has several lines, so no list can hold it", span)
                 found[stream.mapping] += map(composed, labels)
         return {path: Vocabulary(dict.fromkeys(labels)) for path, labels in found.items()}
@@ -111,7 +114,7 @@ class UciSource(DataSource):
             raise BrainpyError("columns can be chosen by name only if there is a header", self._layout.span("header"))
         csv.header = named or (_has_header(csv, numeric, categories) if header is None else header)
         if not len(csv):
-            raise BrainpyError(f"'{csv.path}' is empty: it has a header but no rows", csv.span(0))
+            raise BrainpyError(f"'{csv.path}' is empty: it has a header but no rows", csv.first_span())
         if csv.separator == "," and not self._layout.custom_delimiter and {*numeric, *categories} == {0}:
             _check_comma_separates(csv)
         return csv, streams, numeric
@@ -161,13 +164,13 @@ class _InputColumns:
                 f"'{self.name}' needs column {last}, but '{csv.path}' has only columns 0 to {len(csv.first_row) - 1}",
                 self.span,
                 f"columns count from 0, and are taken to be separated by {csv.separator_name}",
-                [Note("this is its first row", csv.span(0))],
+                [Note("this is its first row", csv.first_span())],
             )
         return positions
 
     def read(self, csv: CsvTable, positions: Sequence[int], decimal: str, dtype: np.dtype) -> Stream:
         if not self.category:
-            return Stream.of_samples(np.array([csv.numbers(at, decimal, dtype) for at in positions]).T.copy())
+            return Stream.of_samples(np.array([_numbers(csv, at, decimal, dtype) for at in positions]).T.copy())
         import pyarrow.compute as pc
 
         cells, labels, dim = csv.column(positions[0]), self.labels(), self.spec().dim
@@ -180,8 +183,8 @@ class _InputColumns:
         if (indices >= 0).all():
             return Stream.of_samples(SparseRows.one_hot(indices, dim, dtype))
         row = int((indices < 0).argmax())
-        cell, span = cells[row].as_py(), csv.span(row + csv.header, positions[0])
-        label = f"the label '{shortened(cell)}' in {csv.column_name(positions[0])}"
+        cell, span = cells[row].as_py(), csv.cell_span(row, positions[0])
+        label = f"the label '{shortened(cell)}' in {_column_name(csv, positions[0])}"
         if self.mapping:
             raise BrainpyError(f"{label} is not in '{self.mapping}'", span, suggest(shortened(cell), labels.words))
         hint = "list the labels in a labelMappingFile, one a line"
@@ -191,18 +194,72 @@ class _InputColumns:
     def _find(wanted: Value, csv: CsvTable) -> int:
         if (position := _position(wanted)) is not None:
             return position
-        names, name = list(map(composed, csv.first_row)), composed(wanted.text)
-        matches = [number for number, each in enumerate(names) if each == name]
-        matches = matches or [number for number, each in enumerate(names) if each.lower() == name.lower()]
+        matches = columns_named(wanted.text, csv.first_row)
         if len(matches) == 1:
             return matches[0]
         message = f"'{csv.path}' has {'several columns' if matches else 'no column'} named '{wanted.text}'"
         hint = "give its position, from 0" if matches else suggest(wanted.text, csv.first_row)
-        raise BrainpyError(message, wanted.span, hint, [Note("this is its first row", csv.span(0))])
+        raise BrainpyError(message, wanted.span, hint, [Note("this is its first row", csv.first_span())])
 
 
 def _position(column: Value) -> int | None:
     return int(column.text) if re.fullmatch(r"[0-9]{1,18}", column.text) else None
+
+
+def _column_name(csv: CsvTable, position: int) -> str:
+    return f"column '{csv.first_row[position]}'" if csv.header else f"column {position}"
+
+
+def _decimal_sign(csv: CsvTable, positions: Collection[int]) -> str:
+    """Return the sign that these numeric columns use, and fail if it could mark thousands as well."""
+    import pyarrow.compute as pc
+
+    doubtful = None
+    for sign in ",." if csv.separator == ";" else ",":
+        for position in positions if csv.holds(sign) else ():
+            cells = csv.column(position)
+            marked = cells.filter(pc.match_substring(cells, sign))
+            grouped = pc.match_substring_regex(marked, _GROUPED % sign)
+            if pc.any(pc.and_not(pc.match_substring_regex(marked, f"^{ANY_NUMBER}$"), grouped)).as_py():
+                return sign
+            if not doubtful and len(examples := marked.filter(grouped)):
+                span = csv.cell_span(cells.index(examples[0]).as_py(), position)
+                doubtful = BrainpyError(
+                    f"the '{sign}' in {examples[0]} could mark decimals or thousands",
+                    span,
+                    f'if it marks decimals, add customDecimalPoint = "{sign}"; '
+                    "otherwise export numbers without grouping",
+                )
+    if doubtful:
+        raise doubtful
+    return "."
+
+
+def _numbers(csv: CsvTable, position: int, decimal: str, dtype: np.dtype) -> np.ndarray:
+    """Return a column as `[rows]` of numbers, or fail at the first cell that is not one."""
+    import pyarrow.compute as pc
+
+    cells = spelt = csv.column(position)
+    if decimal == ",":
+        spelt = pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
+    values = narrowed(cast_floats(spelt), dtype)
+    if not (bad := np.isnan(values)).any():
+        return values
+    row = int(bad.argmax())
+    cell, hint = cells[row].as_py(), None
+    fault = number_fault(cell.replace(",", ".") if looks_numeric(cell) else cell, dtype)
+    if not cell:
+        fault, hint = "the cell is empty", "fill in missing values, or remove their rows"
+    elif fault is None:
+        fault = f"{cell} does not have the decimal sign '{decimal}' of the other numbers"
+        hint = "export numbers with one decimal sign, and without grouping of thousands"
+    elif re.fullmatch(r"[+-]?[0-9][0-9.,'\s]+", cell):
+        hint = 'export numbers without grouping; if blanks separate columns, add customDelimiter = "space"'
+    elif not any(looks_numeric(each) for each in cells[:SAMPLED_LINES].to_pylist()):
+        hint = "a column of categories needs an input of its own, with a labelMappingFile"
+    elif row == 0 and not (csv.header or looks_numeric(cell)):
+        hint = "header = true skips a header, and skipRows other lines above the table"
+    raise BrainpyError(f"in {_column_name(csv, position)}, {fault}", csv.cell_span(row, position), hint)
 
 
 def _has_data(row: list[str], numeric: Sequence[int], categories: dict[int, Vocabulary]) -> bool:
@@ -232,7 +289,7 @@ def _has_header(csv: CsvTable, numeric: Sequence[int], categories: dict[int, Voc
         )
     if doubtful:
         hint = "say which, with header = true or header = false in the reader"
-        raise BrainpyError("this row could be a header as well as data", csv.span(0), hint)
+        raise BrainpyError("this row could be a header as well as data", csv.first_span(), hint)
     return not has_data
 
 
@@ -243,4 +300,4 @@ def _check_comma_separates(csv: CsvTable) -> None:
     whole = (pc.all(pc.match_substring_regex(csv.column(at), r"^[+-]?[0-9]+$")).as_py() for at in (0, 1))
     if len(csv.first_row) == 2 and not csv.header and all(whole):
         hint = 'say which, with customDelimiter = "," or customDecimalPoint = ","'
-        raise BrainpyError("the comma could separate columns as well as mark decimals", csv.span(0, 0), hint)
+        raise BrainpyError("the comma could separate columns as well as mark decimals", csv.cell_span(0, 0), hint)

@@ -30,7 +30,7 @@ class CtfSequences:
         return self.lines.offsets[self.first_lines]
 
 
-class Checker:
+class CtfChecker:
     """Counts errors over a whole file. `names` are the streams being read, and `defining` has `definesMBSize`."""
 
     def __init__(
@@ -82,23 +82,23 @@ class Checker:
 
     def _count_errors(self, sequences: CtfSequences, short: np.ndarray) -> None:
         """Warn of bad lines and short sequences, or fail at the one that goes past `maxErrors`."""
-        faults, allowed = sequences.lines.faults, self._max_errors - self._errors
-        if len(faults) + len(short) == 0:
+        bad_lines, allowed = sequences.lines.faults, self._max_errors - self._errors
+        if len(bad_lines) + len(short) == 0:
             return
         # A sequence is found to be short at its last line, after any fault of that line.
         last_lines = np.append(sequences.first_lines[1:], len(sequences.lines.offsets))[short] - 1
-        places = np.concatenate([faults, sequences.lines.offsets[last_lines]])
+        places = np.concatenate([bad_lines, sequences.lines.offsets[last_lines]])
         events = np.argsort(places, kind="stable")
 
         def describe(event: int) -> BrainpyError:
-            if event < len(faults):
-                return self._explain(faults[event])
-            return self._short_sequence(sequences, short[event - len(faults)])
+            if event < len(bad_lines):
+                return self._explain(bad_lines[event])
+            return self._short_sequence(sequences, short[event - len(bad_lines)])
 
         if len(events) > allowed:
             raise self._fatal(describe(events[allowed]))
         for event in events[: max(0, MAX_WARNINGS - self._errors)]:
-            if event == 0 or event >= len(faults) or faults[event] != faults[event - 1]:
+            if event == 0 or event >= len(bad_lines) or bad_lines[event] != bad_lines[event - 1]:
                 error = describe(event)
                 log.warn(f"{error.message} (allowed by maxErrors: bad samples are dropped)", error.span)
         self._errors += len(events)

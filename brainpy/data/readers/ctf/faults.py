@@ -10,11 +10,11 @@ from brainpy.data.readers.ctf.lines import CtfStream
 from brainpy.data.readers.numbers import MAX_DIGITS, number_fault
 from brainpy.data.source import reading
 from brainpy.data.text_blocks import shortened
-from brainpy.errors import BrainpyError, Note, Span, nearest
+from brainpy.errors import MAX_CHOICES_LISTED, BrainpyError, Note, Span, nearest
 
 _FIELD = re.compile(r"\|([^|\x00-\x20]*)([^|]*)")
 _TOKEN = re.compile(r"[^\x00-\x20]+")
-_NAMES_SEARCHED_IN = 16 << 20
+_BYTES_SEARCHED_FOR_NAMES = 16 << 20
 _LINE_FORM = "a CTF line is an optional sequence id and then fields, as in: 7 |features 0.5 1.5 |labels 3:1"
 
 
@@ -30,7 +30,7 @@ class IndexPastDim(BrainpyError):
 def absent_stream(path: Path, stream: CtfStream, others: Sequence[CtfStream], first_line: Span) -> BrainpyError | None:
     """Return the error for a stream that the opening of the file lacks altogether, if it does."""
     with reading(path, None) as file:
-        found = re.findall(rb"\|([^#|\x00-\x20][^|\x00-\x20]{0,99})", file.read(_NAMES_SEARCHED_IN))
+        found = re.findall(rb"\|([^#|\x00-\x20][^|\x00-\x20]{0,99})", file.read(_BYTES_SEARCHED_FOR_NAMES))
     names = [name.decode(errors="replace") for name in dict.fromkeys(found)]
     if stream.alias in names:
         return None
@@ -46,7 +46,9 @@ def absent_stream(path: Path, stream: CtfStream, others: Sequence[CtfStream], fi
     if close := nearest(stream.alias, free):
         case = "names in the file are case-sensitive; " if close.lower() == stream.alias.lower() else ""
         hint = f'{case}did you mean alias = "{close}"?'
-    listed = ", ".join(f"|{name}" for name in names[:20]) + (", ..." if len(names) > 20 else "")
+    listed = ", ".join(f"|{name}" for name in names[:MAX_CHOICES_LISTED]) + (
+        ", ..." if len(names) > MAX_CHOICES_LISTED else ""
+    )
     message = f"'{path}' has no stream |{stream.alias} for the input '{stream.name}'; its streams are {listed}"
     return BrainpyError(message, stream.spec.span, hint, [Note("the data starts here", first_line)])
 

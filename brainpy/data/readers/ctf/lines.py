@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainpy.data.ragged import Samples, SparseRows, pointers_of, take_ranges
-from brainpy.data.readers.numbers import MAX_DIGITS, leading_integers, parse_floats, words_of
+from brainpy.data.readers.numbers import MAX_DIGITS, leading_integers, parse_floats, uint64_view
 from brainpy.data.source import StreamSpec
 
 NEWLINE, SPACE, HASH, COLON, BAR = b"\n #:|"
@@ -117,7 +117,7 @@ class _Block:
         # A line end at both ends spares special cases, and the padding lets any position be read as a word.
         padded = b"".join((b"\n", text, b"" if text.endswith(b"\n") else b"\n", bytes(8)))
         self.text = np.frombuffer(padded, np.uint8)
-        self.words = words_of(self.text)
+        self.words = uint64_view(self.text)
         self._is_bar = self.text == BAR
         marks = np.flatnonzero(self._is_bar | (self.text == NEWLINE))
         bar_marks = self._is_bar[marks]

@@ -11,7 +11,7 @@ from brainpy.data.minibatch import Minibatch
 from brainpy.data.order import UNLIMITED
 from brainpy.data.ragged import Samples, Stream, concatenate_samples, offsets_of
 from brainpy.data.readers.ctf.blocks import CtfFile
-from brainpy.data.readers.ctf.checks import Checker, CtfSequences
+from brainpy.data.readers.ctf.checks import CtfChecker, CtfSequences
 from brainpy.data.readers.ctf.lines import CtfStream, Lines
 from brainpy.data.source import (
     DEFAULT_CHUNK_SIZE,
@@ -73,17 +73,15 @@ class CtfSource(ChunkedSource):
         self.start_scan()
         self._places = {stream.name: place for place, stream in enumerate(self._streams) if stream.name in names}
         given = self.options
-        self._checker = Checker(
+        self._checker = CtfChecker(
             self._file, names, only_these, self._defining, given.max_errors, given.skip_sequence_ids
         )
         self._chunk_origins = []
         start, size = self._file.extent()
         # Dropping bad samples changes lengths, so where that is allowed even a paged file's index needs the values.
         parts = self._file.parse(start, size, names if not self.paged or self.options.max_errors else ())
-        builder, cutter = (
-            _ChunkBuilder(self._places, keep=not self.paged),
-            _ChunkCutter(self.options.chunk_size_in_bytes),
-        )
+        builder = _ChunkBuilder(self._places, keep=not self.paged)
+        cutter = _ChunkCutter(given.chunk_size_in_bytes)
         chunk_bounds, total, lines_before = [], 0, 0
         for lines, end in self._whole_sequences(map(builder.take_samples, parts), size):
             sequences = self._assemble(lines, lines_before)

@@ -1,6 +1,7 @@
 """`ImageReader` and `ImageDeserializer`: images listed in a map file, decoded and transformed as they are needed."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -148,9 +149,8 @@ class ImageSource(DataSource):
             raise BrainpyError(message, self._map.span(image, "label"), hint)
         if self._features.name in names:
             self._map.check_files_exist()
-        index = SequenceIndex.of_samples(self._map.keys.repeat(self.views), names, np.arange(len(labels) * self.views))
-        index.locate = self._span
-        yield index
+        index = SequenceIndex.of_samples(self._map.keys.repeat(self.views), names)
+        yield replace(index, chunk_starts=np.arange(len(index.keys)), locate=self._span)
 
     def take(self, sequences: np.ndarray, sweep: int) -> Minibatch:
         images, streams = sequences // self.views, {}

@@ -16,7 +16,6 @@ from brainpy.config import Options, option, options
 from brainpy.errors import BrainpyError, Span
 from brainpy.files import read_text
 
-Shape = tuple[int, ...]
 VIEWS = 10
 """`multiView10` takes the four corners and the centre, then the same five flipped."""
 MAX_SIDE = 1 << 15
@@ -226,7 +225,8 @@ TRANSFORMS: dict[str, type[Transform]] = {
 """By their `type`, in the order in which the plain `ImageReader` applies them."""
 
 
-def describe(shape: Shape) -> str:
+def describe(shape: tuple[int, ...]) -> str:
+    """Spell an image's `[height, width, channels]` in CNTK's order."""
     return f"{shape[1]} x {shape[0]} x {shape[2]}"
 
 

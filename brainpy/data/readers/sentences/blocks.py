@@ -1,11 +1,16 @@
-"""What the two readers of sentences share: finding their blocks, and numbering words."""
+"""What the two readers of sentences share: finding their blocks, numbering words, and shuffling."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from brainpy.config import Block, ignored_keys
-from brainpy.data.source import input_blocks
+from brainpy.data.order import permutation
+from brainpy.data.packing import EpochRequest, Packing
+from brainpy.data.source import alphabetical_blocks
 from brainpy.errors import BrainpyError
 
 _LABEL_KEYS = {"labeltype", "labeldim", "labelmappingfile", "token"}
@@ -26,7 +31,7 @@ class SentenceBlocks(NamedTuple):
     @staticmethod
     def of(reader: Block) -> "SentenceBlocks":
         """Tell a reader's blocks apart as CNTK does: by their keys, and then alphabetically."""
-        blocks = [block for _, block in sorted(input_blocks(reader).items(), key=lambda item: item[0].lower())]
+        blocks = alphabetical_blocks(reader)
         labels = [block for block in blocks if _LABEL_KEYS & block.contents.values.keys()]
         features = [block for block in blocks if block not in labels and "dim" in block.contents.values]
         if len(labels) != 2:
@@ -53,3 +58,18 @@ class WordNumbers(dict[str, int]):
             raise BrainpyError(f"'{word}' is not in '{self._listed_in}'", hint=hint)
         self[word] = number
         return number
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentencePacking(Packing):
+    """Every epoch starts at the top of the file, and all of the file is shuffled at once."""
+
+    seed: int | None
+    """Shuffles the first epoch, and each later one adds one. None keeps the file's order."""
+
+    def sentences(self, epoch: EpochRequest) -> tuple[np.ndarray, np.ndarray]:
+        """Return `[sentences]` twice: their numbers in this epoch's order, and their lengths."""
+        parts = list(epoch._replace(number=0, size=0).slices())
+        numbers = np.concatenate([part.block.sequences for part in parts])
+        order = slice(None) if self.seed is None else permutation(len(numbers), self.seed + epoch.number)
+        return numbers[order], np.concatenate([part.lengths for part in parts])[order]

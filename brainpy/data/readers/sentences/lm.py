@@ -12,12 +12,11 @@ import numpy as np
 
 from brainpy import log
 from brainpy.config import Block, Options, option, options
-from brainpy.data.batching import Plan, Segment, TruncatedSequences, plan_groups
+from brainpy.data.batching import FetchPlan, Segment, TruncatedSequences, plan_groups
 from brainpy.data.minibatch import BpttSegments, Minibatch
-from brainpy.data.order import permutation
-from brainpy.data.packing import Arrangement, EpochRequest, OneSequenceEach, Packing, ReaderRequest
-from brainpy.data.ragged import Samples, SparseRows, Stream
-from brainpy.data.readers.sentences.blocks import SentenceBlocks, WordNumbers
+from brainpy.data.packing import EpochRequest, OneSequenceEach, ReaderParts, ReaderRequest
+from brainpy.data.ragged import Samples, SparseRows, Stream, chunk_numbers
+from brainpy.data.readers.sentences.blocks import SentenceBlocks, SentencePacking, WordNumbers
 from brainpy.data.readers.sentences.classes import WordClasses
 from brainpy.data.readers.text_file import TextFile, words_of
 from brainpy.data.source import MAX_DIM, DataSource, SequenceIndex, StreamSpec
@@ -34,7 +33,7 @@ class LmOptions(Options):
     file: Path = option(help="The text: a sentence a line, with its marks such as `</s>` written out.")
     wordclass: Path | None = option(None, help="The words and their classes, as `writeWordAndClass` writes them.")
     unk: str = option("<unk>", help="The entry that stands for unknown words.")
-    rows: int = option(
+    slots: int = option(
         1,
         key="nbruttsineachrecurrentiter",
         minimum=0,
@@ -64,11 +63,11 @@ class LmLabelOptions(Options):
     end_sequence: str = option("", help="A label that is this but for its letter case becomes it.")
 
 
-def lm_reader(block: Block, request: ReaderRequest) -> Arrangement:
+def lm_reader(block: Block, request: ReaderRequest) -> ReaderParts:
     source = LmSource(block, request.dtype, request.seed)
     seed = request.shuffling.seed if request.shuffling else None
     packing = OneSequenceEach() if request.writing else EqualSentences(source=source, seed=seed)
-    return Arrangement(source, None, packing)
+    return ReaderParts(source, None, packing)
 
 
 class LmSource(DataSource):
@@ -117,7 +116,7 @@ class LmSource(DataSource):
             lambda word: labels.index(end if word.lower() == end.lower() else word), self.given.unk, labels_file
         ).__getitem__
         file, inputs, outputs = TextFile(self.given.file, self.given.span("file")), array("i"), array("i")
-        lines, lengths, blocks, short, block, in_block = array("q"), array("q"), array("q"), [], 0, 0
+        lines, lengths, short = array("q"), array("q"), []
         for line, text in file.lines():
             if len(sentence := words_of(text)) < MIN_WORDS:
                 short += [line] if sentence else []
@@ -127,20 +126,17 @@ class LmSource(DataSource):
                 outputs.extend(map(label, sentence[1:] if self.labelled else ()))
             except BrainpyError as error:
                 raise error.at(file.span(line)) from None
-            if in_block >= self.given.cache_block_size:
-                block, in_block = block + 1, 0
-            in_block += len(sentence)
             lines.append(line)
             lengths.append(len(sentence) - self.labelled)
-            blocks.append(block)
         if not lines:
             raise BrainpyError(f"'{file.path}' has no line of {MIN_WORDS} words or more", file.named_at)
         if short:
             log.warn(f"lines of under {MIN_WORDS} words are left out: {len(short)} in all", file.span(short[0]))
-        self._names, self.lengths, self.blocks = names, np.array(lengths), np.array(blocks)
+        self._names, self.lengths = names, np.array(lengths)
+        self.blocks = chunk_numbers(self.lengths + self.labelled, self.given.cache_block_size)
         self._inputs, self._outputs = (Stream(self.lengths, np.frombuffer(each, np.intc)) for each in (inputs, outputs))
         counts, keys = dict.fromkeys(names, self.lengths), np.arange(len(lines))
-        yield SequenceIndex(keys, self.lengths, counts, np.zeros(1, np.int64), lambda at: file.span(lines[at]))
+        yield SequenceIndex(keys, self.lengths, counts, locate=lambda at: file.span(lines[at]))
 
     def take(self, sequences: np.ndarray, sweep: int) -> Minibatch:
         streams = {}
@@ -188,16 +184,14 @@ class LmSource(DataSource):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EqualSentences(Packing):
-    """Groups of equally long sentences from one block of the file. Every epoch starts at the top."""
+class EqualSentences(SentencePacking):
+    """Groups of equally long sentences from one block of the file."""
 
     source: LmSource
-    seed: int | None
-    """Shuffles each block in the first epoch, and each later epoch adds one. None keeps the file's order."""
 
     @property
     def truncated(self) -> bool:
-        return self.source.given.rows > 0
+        return self.source.given.slots > 0
 
     @property
     def needs_truncated_sgd(self) -> bool:
@@ -206,7 +200,7 @@ class EqualSentences(Packing):
     def padded_size(self, lengths: np.ndarray, segments: BpttSegments | None, epoch: int, size: int) -> int:
         return int(lengths.sum())
 
-    def plan(self, epoch: EpochRequest) -> Iterator[Plan]:
+    def plan(self, epoch: EpochRequest) -> Iterator[FetchPlan]:
         groups, left = self._groups(epoch), epoch.size or epoch.timeline.sweep_samples
         if self.truncated:
             return self._cut(groups, epoch, left)
@@ -221,24 +215,23 @@ class EqualSentences(Packing):
 
     def _groups(self, epoch: EpochRequest) -> Iterator[tuple[list[int], int]]:
         """Yield each group's sentences and their length: the first that is unread, and the next ones like it."""
-        source, (sentences, lengths) = self.source, epoch.first_sweep()
+        source, (sentences, lengths) = self.source, self.sentences(epoch)
         count, blocks = len(sentences), source.blocks[sentences]
-        order = np.arange(count) if self.seed is None else permutation(count, self.seed + epoch.number)
-        order = order[np.argsort(blocks[order], kind="stable")]
+        order = np.argsort(blocks, kind="stable")
         places = np.lexsort((lengths[order], blocks[order]))
         sentences, lengths, blocks = (each[order[places]] for each in (sentences, lengths, blocks))
         differs = (np.diff(lengths, prepend=0) != 0) | (np.diff(blocks, prepend=0) != 0)
         ranks = np.arange(count) - np.maximum.accumulate(np.where(differs, np.arange(count), 0))
-        most = source.given.rows or np.maximum(1, (epoch.minibatch_size - 1) // (lengths + source.labelled))
+        most = source.given.slots or np.maximum(1, (epoch.minibatch_size - 1) // (lengths + source.labelled))
         starts = np.flatnonzero(ranks % most == 0)
         bounds = list(pairwise([*starts.tolist(), count]))
         for group in np.argsort(places[starts]).tolist():
             start, end = bounds[group]
             yield sentences[start:end].tolist(), int(lengths[start])
 
-    def _cut(self, groups: Iterator[tuple[list[int], int]], epoch: EpochRequest, left: int) -> Iterator[Plan]:
+    def _cut(self, groups: Iterator[tuple[list[int], int]], epoch: EpochRequest, left: int) -> Iterator[FetchPlan]:
         segments: list[Segment] = []
-        cuts, planned, width, rows = [0], 0, epoch.minibatch_size, self.source.given.rows
+        cuts, planned, width, slots = [0], 0, epoch.minibatch_size, self.source.given.slots
         pieces = ((group, at, min(width, length - at)) for group, length in groups for at in range(0, length, width))
         for sentences, start, steps in pieces:
             segments += [(sentence, start, steps, slot) for slot, sentence in enumerate(sentences)]
@@ -246,7 +239,7 @@ class EqualSentences(Packing):
             if (planned := planned + steps * len(sentences)) > left:
                 break
             if planned >= epoch.at_once:
-                yield TruncatedSequences(segments, cuts, rows, epoch.number)
+                yield TruncatedSequences(segments, cuts, slots, epoch.number)
                 segments, cuts, planned, left = [], [0], 0, left - planned
         if segments:
-            yield TruncatedSequences(segments, cuts, rows, epoch.number)
+            yield TruncatedSequences(segments, cuts, slots, epoch.number)

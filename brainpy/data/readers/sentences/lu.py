@@ -11,13 +11,12 @@ import numpy as np
 
 from brainpy import log
 from brainpy.config import Block, Options, option, options
-from brainpy.data.batching import Plan, plan_groups
+from brainpy.data.batching import FetchPlan, plan_groups
 from brainpy.data.minibatch import BpttSegments, Minibatch
-from brainpy.data.order import permutation
-from brainpy.data.packing import Arrangement, EpochRequest, OneSequenceEach, Packing, ReaderRequest
-from brainpy.data.ragged import SparseRows, Stream, offsets_of, pointers_of, positions
+from brainpy.data.packing import EpochRequest, OneSequenceEach, ReaderParts, ReaderRequest
+from brainpy.data.ragged import SparseRows, Stream, context_rows, offsets_of, pointers_of, positions
 from brainpy.data.readers.join import JoinedSource
-from brainpy.data.readers.sentences.blocks import SentenceBlocks, WordNumbers
+from brainpy.data.readers.sentences.blocks import SentenceBlocks, SentencePacking, WordNumbers
 from brainpy.data.readers.text_file import TextFile, words_of
 from brainpy.data.source import MAX_DIM, DataSource, SequenceIndex, StreamSpec, check_dim
 from brainpy.data.vocabulary import UNKNOWN, Vocabulary
@@ -32,7 +31,7 @@ class LuOptions(Options):
     )
     wordmap: Path | None = option(None, help="Lines of a word and the word that it becomes, for `useWordMap`.")
     unk: str = option("<unk>", help="The entry that stands for unknown words and tags.")
-    rows: int = option(1, key="nbruttsineachrecurrentiter", minimum=1, help="The sentences in a minibatch, at most.")
+    slots: int = option(1, key="nbruttsineachrecurrentiter", minimum=1, help="The sentences in a minibatch, at most.")
     equal_length: bool = option(True, help="Of those sentences, take only the ones that are as long as the first.")
     input_label: str = option("", help="The block that lists the words; by default the alphabetically first.")
     data_multi_pass: bool = option(False, help="Refused if true; raise `maxEpochs`.")
@@ -49,13 +48,15 @@ class LuLabelOptions(Options):
     is_proposal: bool = option(False, help="Refused if true; it was for a decoder that CNTK had removed.")
 
 
-def lu_reader(block: Block, request: ReaderRequest) -> Arrangement:
+def lu_reader(block: Block, request: ReaderRequest) -> ReaderParts:
     parts = [block.block(name.text) for name in names.elements()] if (names := block.get("ioNodeNames")) else []
     first, *others = (LuSource(each, request.dtype) for each in parts or [block])
     # This reader alone keeps the order of its file unless it is asked not to.
     seed = request.shuffling.seed if request.shuffling and block.get("randomize") else None
-    packing = OneSequenceEach(counts_sequences=True) if request.writing else SentenceRows(given=first.given, seed=seed)
-    return Arrangement(JoinedSource([first, *others], block) if others else first, None, packing)
+    packing = (
+        OneSequenceEach(counts_sequences=True) if request.writing else ParallelSentences(given=first.given, seed=seed)
+    )
+    return ReaderParts(JoinedSource([first, *others], block) if others else first, None, packing)
 
 
 class LuSource(DataSource):
@@ -108,18 +109,21 @@ class LuSource(DataSource):
                 short.append(line)
                 continue
             if fields:
-                first_lines += [line] if len(counts) == ends[-1] else []
+                if len(counts) == ends[-1]:
+                    first_lines.append(line)
                 try:
                     words.extend(distinct := sorted(set(map(word, fields[:-1]))))
                     tags.append(tag(fields[-1]) if needs_tags else 0)
                 except BrainpyError as error:
                     raise error.at(file.span(line)) from None
                 counts.append(len(distinct))
-                cut += [ended_by_tag] if ended_by_tag else []
+                if ended_by_tag:
+                    cut.append(ended_by_tag)
             has_blank_lines |= not fields and bool(counts)
             closes = not fields or fields[0] == self._input.end_sequence
             ended_by_tag = line if not closes and fields[-1] == self._output.end_sequence else 0
-            ends += [len(counts)] if (closes or ended_by_tag) and len(counts) > ends[-1] else []
+            if (closes or ended_by_tag) and len(counts) > ends[-1]:
+                ends.append(len(counts))
         if not counts:
             raise BrainpyError(f"'{file.path}' has no line with a word and a tag", file.named_at)
         if short:
@@ -132,18 +136,19 @@ class LuSource(DataSource):
         ones = np.ones(len(words), self._dtype)
         self._words = SparseRows(pointers_of(np.array(counts)), np.array(words), ones, len(self._lists[0]))
         lengths, keys = dict.fromkeys(names, self.lengths), np.arange(len(self.lengths))
-        yield SequenceIndex(keys, self.lengths, lengths, np.zeros(1, np.int64), lambda at: file.span(first_lines[at]))
+        yield SequenceIndex(keys, self.lengths, lengths, locate=lambda at: file.span(first_lines[at]))
 
     def take(self, sequences: np.ndarray, sweep: int) -> Minibatch:
         lengths, context = self.lengths[sequences], np.array(self.given.word_context)
         which, steps = positions(lengths)
-        first, last = self._starts[sequences][which], self._starts[sequences + 1][which] - 1
-        lines = self._words.take(((first + steps)[:, None] + context).clip(first[:, None], last[:, None]).ravel())
+        sentences = sequences[which]
+        lines = self._words.take(context_rows(self._starts, sentences, steps, context))
+        tags = self._tag_numbers[self._starts[sentences] + steps]
         shifts = np.tile(lines.dim * np.arange(len(context), dtype=np.int32), len(steps)).repeat(lines.counts())
         pointers = None if lines.size == len(steps) else offsets_of(lines.counts())[:: len(context)]
         samples = {
             self._features.name: SparseRows(pointers, lines.indices + shifts, lines.values, lines.dim * len(context)),
-            self._tags.name: SparseRows.one_hot(self._tag_numbers[first + steps], len(self._lists[1]), self._dtype),
+            self._tags.name: SparseRows.one_hot(tags, len(self._lists[1]), self._dtype),
         }
         return Minibatch({name: Stream(lengths, samples[name]) for name in self._names}, sequences)
 
@@ -164,26 +169,22 @@ class LuSource(DataSource):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SentenceRows(Packing):
-    """Whole sentences, one a row. Every epoch starts at the top, and `epochSize` counts sentences."""
+class ParallelSentences(SentencePacking):
+    """Whole sentences, one in each slot. `epochSize` counts sentences."""
 
     given: LuOptions
-    seed: int | None
-    """Shuffles the first epoch, and each later one adds one. None keeps the file's order."""
 
     def padded_size(self, lengths: np.ndarray, segments: BpttSegments | None, epoch: int, size: int) -> int:
         return len(lengths) * int(lengths.max(initial=0))
 
-    def plan(self, epoch: EpochRequest) -> Iterator[Plan]:
+    def plan(self, epoch: EpochRequest) -> Iterator[FetchPlan]:
         return plan_groups(self._groups(epoch), epoch.at_once)
 
     def _groups(self, epoch: EpochRequest) -> Iterator[list[tuple[int, int]]]:
-        given, (sentences, lengths) = self.given, epoch.first_sweep()
-        count = len(sentences)
-        order = np.arange(count) if self.seed is None else permutation(count, self.seed + epoch.number)
-        unread, left = deque(zip(sentences[order].tolist(), lengths[order].tolist())), epoch.size or count
+        given, (sentences, lengths) = self.given, self.sentences(epoch)
+        unread, left = deque(zip(sentences.tolist(), lengths.tolist())), epoch.size or len(sentences)
         while unread and left >= 0:
-            group = [unread.popleft() for _ in range(min(given.rows, len(unread)))]
+            group = [unread.popleft() for _ in range(min(given.slots, len(unread)))]
             if given.equal_length:
                 length = group[0][1]
                 unread.extendleft(each for each in reversed(group) if each[1] != length)

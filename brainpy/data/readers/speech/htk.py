@@ -20,12 +20,15 @@ HEADER_BYTES = 12
 CHECKSUM_BYTES = 2
 KINDS = {6: "MFCC", 7: "FBANK", 9: "USER", 11: "PLP"}
 USER_KIND = 9
+KIND_BITS = 0x3F
+"""The other bits of a header's kind are its qualifiers."""
 COMPRESSED, QUANTIZED = 0x400, 0x4000
 CHECKSUM = 0x1000
 SCALE_FRAMES = 4
 """A compressed file starts with two vectors of floats, which its header counts as four frames of 16-bit numbers."""
-FRAME_PERIOD = 100_000
-"""Ten milliseconds in HTK's units of time."""
+MILLISECOND = 10_000
+"""In HTK's units of time."""
+FRAME_PERIOD = 10 * MILLISECOND
 MAX_FRAME_BYTES = 2**16 - 1
 
 _ENTRY = re.compile(r"(?:([^=]+?)\s*=\s*)?([^=]+?)(?:\s*\[\s*([0-9]{1,18})\s*,\s*([0-9]{1,18})\s*\])?")
@@ -60,7 +63,13 @@ class Header:
         order = min("><", key=lambda order: struct.unpack_from(order + "I", start, 4))
         frames, period, frame_bytes, kind = struct.unpack(order + "iIHH", start)
         value_bytes, leading = (2, SCALE_FRAMES) if kind & COMPRESSED else (4, 0)
-        if kind & 63 not in KINDS or kind & QUANTIZED or not frame_bytes or frame_bytes % value_bytes or frames < 0:
+        if (
+            kind & KIND_BITS not in KINDS
+            or kind & QUANTIZED
+            or not frame_bytes
+            or frame_bytes % value_bytes
+            or frames < 0
+        ):
             hint = f"these kinds can be read: {', '.join(KINDS.values())}; HTK's HCopy makes them from audio"
             raise BrainpyError(f"'{path}' is not an HTK feature file", hint=hint)
         held = (size - HEADER_BYTES) // frame_bytes
@@ -72,9 +81,9 @@ class Header:
 
     def describe(self) -> str:
         """Name what the files of one stream must agree in."""
-        qualifiers = self.kind & ~(63 | COMPRESSED | CHECKSUM)
-        kind = KINDS[self.kind & 63] + (f" (qualifiers {qualifiers:#x})" if qualifiers else "")
-        return f"{self.dim} {kind} features every {self.period / 10_000:g} ms"
+        qualifiers = self.kind & ~(KIND_BITS | COMPRESSED | CHECKSUM)
+        kind = KINDS[self.kind & KIND_BITS] + (f" (qualifiers {qualifiers:#x})" if qualifiers else "")
+        return f"{self.dim} {kind} features every {self.period / MILLISECOND:g} ms"
 
 
 class HtkFeatures(Features):
@@ -88,22 +97,22 @@ class HtkFeatures(Features):
 
     def locate(self) -> tuple[list[Utterance], int]:
         self._headers, utterances, paths = {}, [], dict[str, Path]()
-        for number, line in self.list.entries():
+        for number, line in self.scp.entries():
             entry = _ENTRY.fullmatch(line)
             if not entry or _CUT_RANGE.search(entry[2]):
-                raise self.list.error(number, "expected 'file', 'name=file' or 'name=file[first,last]'")
+                raise self.scp.error(number, "expected 'file', 'name=file' or 'name=file[first,last]'")
             name, written, first, last = entry.groups()
             try:
                 path = paths.get(written) or paths.setdefault(written, self._open(written))
             except BrainpyError as error:
-                raise error.at(self.list.span(number)) from None
+                raise error.at(self.scp.span(number)) from None
             key, held = key_of(name or written), self._headers[path].frames
             start, end = (int(first), int(last) + 1) if first else (0, held)
             if end <= start:
-                raise self.list.error(number, f"'{key}' has no frames")
+                raise self.scp.error(number, f"'{key}' has no frames")
             if end > held:
                 message = f"'{key}' ends at frame {end - 1}, but '{path}' has only frames 0 to {held - 1}"
-                raise self.list.error(number, message)
+                raise self.scp.error(number, message)
             utterances.append(Utterance(key, end - start, path, start, number))
         return utterances, self._headers[utterances[0].path].dim
 
@@ -124,7 +133,7 @@ class HtkFeatures(Features):
 
     def _open(self, written: str) -> Path:
         """Find a file of the list, and keep its header."""
-        path = user_path(f"{self._prefix}/{written}" if self._prefix else listed_path(written, self.list.path))
+        path = user_path(f"{self._prefix}/{written}" if self._prefix else listed_path(written, self.scp.path))
         with reading(path, None) as file:
             header = self._headers[path] = Header.read(file, path)
         first_path, first = next(iter(self._headers.items()))

@@ -24,6 +24,8 @@ from brainpy.extras import require
 
 BINARY = b"\0B"
 MAX_KEY_BYTES = 4096
+MAX_HEADER_BYTES = 32
+"""Enough for the kind and the sizes of any matrix."""
 
 _SPECIFIER = re.compile(r"((?:[a-z]+\s*,\s*)*(?:ark|scp)(?:\s*,\s*[a-z]+)*):\s*(.*)", re.DOTALL)
 _KEY = re.compile(rb"(?:\xef\xbb\xbf)?\s*([^\s\0]+)[ \t]")
@@ -38,8 +40,8 @@ _MATRICES = {
 }
 """For each kind of binary matrix or vector, the layout of its sizes and the bytes of a value."""
 _COLUMN_HEADER_BYTES = 8
-_POSTERIOR = np.dtype([(name, kind) for name, kind in zip("anbicp", ["u1", "<i4", "u1", "<i4", "u1", "<f4"])])
-"""A frame with one class: the number `n` of its pairs, the class `i` and its weight `p`, each after its size."""
+_POSTERIOR = np.dtype({"names": ["pairs", "class", "weight"], "formats": ["<i4", "<i4", "<f4"], "offsets": [1, 6, 11]})
+"""A frame with one pair of a class and its weight. Each number follows a byte that gives its size."""
 _ONE_CLASS = "each frame must have one class of weight 1, as ali-to-post writes them"
 
 
@@ -132,7 +134,7 @@ def _peek(file: BufferedReader, count: int) -> bytes:
 
 def _skip_matrix(file: BufferedReader) -> tuple[int, int]:
     """Go past a matrix, and return its rows and columns. Raise `ValueError` if there is no whole one."""
-    start, ahead = file.tell(), _peek(file, 32)
+    start, ahead = file.tell(), _peek(file, MAX_HEADER_BYTES)
     if not ahead.startswith(BINARY):
         rows, columns = _text_matrix(file).shape
         return rows, columns
@@ -150,7 +152,7 @@ def _skip_matrix(file: BufferedReader) -> tuple[int, int]:
 
 
 def _text_matrix(file: BufferedReader) -> np.ndarray:
-    if not _peek(file, 32).lstrip().startswith(b"["):
+    if not _peek(file, MAX_HEADER_BYTES).lstrip().startswith(b"["):
         raise ValueError("it is not a matrix of floats" if _peek(file, 1) else "the file is cut off")
     lines = [file.readline().partition(b"[")[2]]
     while not lines[-1].rstrip().endswith(b"]"):
@@ -187,19 +189,19 @@ class KaldiFeatures(Features):
             except ValueError as error:
                 raise BrainpyError(f"cannot read '{key}' in '{path}': {error}", span) from None
         utterances: list[Utterance] = []
-        for number, line in self.list.entries():
+        for number, line in self.scp.entries():
             key, *count = words_of(line)
             if len(count) != 1 or not re.fullmatch(r"[0-9]{1,18}", count[0]):
-                raise self.list.error(number, "expected a key and its number of frames", "feat-to-len writes this file")
+                raise self.scp.error(number, "expected a key and its number of frames", "feat-to-len writes this file")
             if key not in found:
-                raise self.list.error(number, f"'{key}' is not among the features that '{self._table.file}' names")
+                raise self.scp.error(number, f"'{key}' is not among the features that '{self._table.file}' names")
             path, start, frames, dim = found[key]
             if frames != int(count[0]) or not frames * dim:
-                raise self.list.error(number, f"'{key}' has {frames if dim else 0} frames in '{path}'")
+                raise self.scp.error(number, f"'{key}' has {frames if dim else 0} frames in '{path}'")
             utterances.append(Utterance(key, frames, path, start, number))
             if dim != (first_dim := found[utterances[0].key][3]):
                 message = f"the frames of '{key}' have {dim} elements, but those of '{utterances[0].key}' {first_dim}"
-                raise self.list.error(number, message)
+                raise self.scp.error(number, message)
         return utterances, first_dim
 
     def decode(self, file: BufferedReader, utterance: Utterance) -> np.ndarray:
@@ -247,9 +249,9 @@ def _posterior_ids(file: BufferedReader) -> np.ndarray:
         if len(start) < len(BINARY) + 5 or file.tell() + count * _POSTERIOR.itemsize > os.fstat(file.fileno()).st_size:
             raise ValueError("the file is cut off")
         frames = np.frombuffer(file.read(count * _POSTERIOR.itemsize), _POSTERIOR)
-        if not ((frames["n"] == 1) & (frames["p"] == 1)).all():
+        if not ((frames["pairs"] == 1) & (frames["weight"] == 1)).all():
             raise ValueError(_ONE_CLASS)
-        return frames["i"]
+        return frames["class"]
     fields = (line := file.readline()).split()
     if len(fields) % 4 or {*fields[::4]} - {b"["} or {*fields[3::4]} - {b"]"} or {*map(float, {*fields[2::4]})} - {1}:
         raise ValueError(_ONE_CLASS if line.endswith(b"\n") else "the file is cut off")

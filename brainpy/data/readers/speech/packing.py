@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brainpy.config import Schedule
-from brainpy.data.batching import Plan, plan_groups, plan_truncated, plan_whole, sequences_in
+from brainpy.data.batching import FetchPlan, plan_groups, plan_truncated, plan_whole, sequences_in
 from brainpy.data.minibatch import BpttSegments
 from brainpy.data.packing import EpochRequest, Packing
 
@@ -17,7 +17,7 @@ class FullMinibatches(Packing):
 
     drop_short: bool = True
 
-    def plan(self, epoch: EpochRequest) -> Iterator[Plan]:
+    def plan(self, epoch: EpochRequest) -> Iterator[FetchPlan]:
         total, size = epoch.timeline.sweep_samples, epoch.minibatch_size
         if total <= size:
             return plan_whole(epoch.slices(), size, epoch.at_once, drop_short=False)
@@ -27,12 +27,12 @@ class FullMinibatches(Packing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class UtteranceRows(Packing):
+class ParallelUtterances(Packing):
     """An utterance in each of some rows, and then further ones that fit behind the shorter of those."""
 
     rows: Schedule[int]
 
-    def plan(self, epoch: EpochRequest) -> Iterator[Plan]:
+    def plan(self, epoch: EpochRequest) -> Iterator[FetchPlan]:
         return plan_groups(self._groups(sequences_in(epoch.slices()), self.rows[epoch.number]), epoch.at_once)
 
     def padded_size(self, lengths: np.ndarray, segments: BpttSegments | None, epoch: int, size: int) -> int:
@@ -53,7 +53,7 @@ class UtteranceRows(Packing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TruncatedRows(Packing):
+class TruncatedUtterances(Packing):
     """Truncated BPTT in `slots` rows, in which `minibatchSize` counts steps and not samples."""
 
     slots: Schedule[int]
@@ -64,7 +64,7 @@ class TruncatedRows(Packing):
     def truncated(self) -> bool:
         return True
 
-    def plan(self, epoch: EpochRequest) -> Iterator[Plan]:
+    def plan(self, epoch: EpochRequest) -> Iterator[FetchPlan]:
         width = epoch.minibatch_size
         return plan_truncated(epoch.slices(), self.slots[epoch.number] * width, epoch.at_once, width, self.primed)
 

@@ -8,14 +8,14 @@ from typing import Literal
 from brainpy import log
 from brainpy.config import Block, Options, Schedule, ignored_keys, option, options
 from brainpy.data.order import Shuffling
-from brainpy.data.packing import Arrangement, OneSequenceEach, Packing, ReaderRequest
+from brainpy.data.packing import OneSequenceEach, Packing, ReaderParts, ReaderRequest
 from brainpy.data.readers.speech.htk import HtkFeatures
 from brainpy.data.readers.speech.kaldi import KaldiFeatures, KaldiLabels
 from brainpy.data.readers.speech.mlf import MlfLabels
-from brainpy.data.readers.speech.packing import FullMinibatches, TruncatedRows, UtteranceRows
-from brainpy.data.readers.speech.source import Joining, SpeechSource
+from brainpy.data.readers.speech.packing import FullMinibatches, ParallelUtterances, TruncatedUtterances
+from brainpy.data.readers.speech.source import JoinRules, SpeechSource
 from brainpy.data.readers.speech.streams import Features, Labels
-from brainpy.data.source import input_blocks
+from brainpy.data.source import alphabetical_blocks, input_blocks
 from brainpy.errors import BrainpyError
 
 FEATURE_DESERIALIZER, LABEL_DESERIALIZER = "HTKFeatureDeserializer", "HTKMLFDeserializer"
@@ -52,20 +52,20 @@ class UnmatchedOptions(Options):
 ignored_keys("speech reader", "pageFilePath minimizeReaderMemoryFootprint", "they tune CNTK's use of memory")
 
 
-def htk_reader(block: Block, request: ReaderRequest) -> Arrangement:
+def htk_reader(block: Block, request: ReaderRequest) -> ReaderParts:
     features = partial(HtkFeatures, any_kind=request.writing)
     return _older_reader(block, request, _streams(block, features, MlfLabels), by_line=True)
 
 
-def kaldi_reader(block: Block, request: ReaderRequest) -> Arrangement:
+def kaldi_reader(block: Block, request: ReaderRequest) -> ReaderParts:
     return _older_reader(block, request, _streams(block, KaldiFeatures, KaldiLabels), by_line=False)
 
 
-def _older_reader(block: Block, request: ReaderRequest, streams: list[Features | Labels], by_line: bool) -> Arrangement:
+def _older_reader(block: Block, request: ReaderRequest, streams: list[Features | Labels], by_line: bool) -> ReaderParts:
     given = block.read(SpeechOptions)
-    joining = Joining(by_line=by_line, lenient=True, max_unmatched=block.read(UnmatchedOptions).max_unmatched)
+    joining = JoinRules(by_line=by_line, lenient=True, max_unmatched=block.read(UnmatchedOptions).max_unmatched)
     if request.writing:
-        return Arrangement(SpeechSource(streams, joining, False, request.dtype), None, OneSequenceEach())
+        return ReaderParts(SpeechSource(streams, joining, False, request.dtype), None, OneSequenceEach())
     _check_mode(given)
     packing: Packing
     if given.frame_mode:
@@ -74,13 +74,17 @@ def _older_reader(block: Block, request: ReaderRequest, streams: list[Features |
         packing = FullMinibatches() if given.minibatch_mode == "full" else Packing()
     else:
         joining = replace(joining, max_frames=given.max_utterance_length)
-        packing = TruncatedRows(slots=given.rows, primed=True) if given.truncated else UtteranceRows(rows=given.rows)
+        packing = (
+            TruncatedUtterances(slots=given.rows, primed=True)
+            if given.truncated
+            else ParallelUtterances(rows=given.rows)
+        )
     shuffling = _shuffling(given, request)
     shuffling = shuffling and replace(shuffling, c_library=not given.use_mersenne_twister_rand)
-    return Arrangement(SpeechSource(streams, joining, given.frame_mode, request.dtype), shuffling, packing)
+    return ReaderParts(SpeechSource(streams, joining, given.frame_mode, request.dtype), shuffling, packing)
 
 
-def htk_deserializers_reader(block: Block, request: ReaderRequest) -> Arrangement:
+def htk_deserializers_reader(block: Block, request: ReaderRequest) -> ReaderParts:
     """Open `readerType = "HTKDeserializers"`: the blocks of `HTKMLFReader`, joined and packed as deserializers are."""
     given, packing = block.read(SpeechOptions), Packing()
     width = (length := block.get("truncationLength")) and length.integer()
@@ -89,12 +93,12 @@ def htk_deserializers_reader(block: Block, request: ReaderRequest) -> Arrangemen
         if given.truncated and width:
             packing = Packing(truncation_length=max(1, width), slots=given.rows if given.given("rows") else None)
         elif given.truncated:
-            packing = TruncatedRows(slots=given.rows, primed=False)
+            packing = TruncatedUtterances(slots=given.rows, primed=False)
         if given.minibatch_mode == "full":
             log.warn("as in CNTK, HTKDeserializers keeps short minibatches", given.span("minibatch_mode"))
     streams = _streams(block, partial(HtkFeatures, any_kind=request.writing), MlfLabels)
     source = _joined_by_key(block, streams, given.frame_mode, request)
-    return Arrangement(source, _shuffling(given, request), packing)
+    return ReaderParts(source, _shuffling(given, request), packing)
 
 
 def htk_deserializers(
@@ -122,7 +126,7 @@ def _joined_by_key(
     request: ReaderRequest,
     numeric_keys: bool = False,
 ) -> SpeechSource:
-    joining = Joining(max_unmatched=reader.read(UnmatchedOptions).max_unmatched, numeric_keys=numeric_keys)
+    joining = JoinRules(max_unmatched=reader.read(UnmatchedOptions).max_unmatched, numeric_keys=numeric_keys)
     # A writer makes a file of each sequence, so it needs whole utterances.
     return SpeechSource(streams, joining, frame_mode and not (request.writing and reader.get("writer")), request.dtype)
 
@@ -131,7 +135,7 @@ def _streams(
     reader: Block, features: Callable[[Block], Features], labels: Callable[[Block], Labels]
 ) -> list[Features | Labels]:
     """Open the reader's blocks in alphabetical order, in which the first features supply the keys."""
-    blocks = [block for _, block in sorted(input_blocks(reader).items(), key=lambda item: item[0].lower())]
+    blocks = alphabetical_blocks(reader)
     for block in (reader, *blocks):
         if key := next((key for key in _LATTICE_KEYS if key.lower() in block.contents.values), None):
             raise BrainpyError(f"{key} is not supported", block.peek(key.lower()).key_span, LATTICE_HINT)

@@ -10,7 +10,8 @@ import numpy as np
 
 from brainpy import log
 from brainpy.data.minibatch import Minibatch
-from brainpy.data.ragged import Stream, offsets_of, positions
+from brainpy.data.ragged import Stream, chunk_numbers, context_rows, offsets_of, positions
+from brainpy.data.readers.numbers import MAX_DIGITS
 from brainpy.data.readers.speech.streams import Features, Labels, Utterance
 from brainpy.data.source import ChunkedSource, SequenceIndex, SourceDefaults, StreamSpec
 from brainpy.errors import BrainpyError, Note, Span
@@ -21,7 +22,7 @@ MAX_UTTERANCES_NAMED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Joining:
+class JoinRules:
     """How streams are matched, and what becomes of an utterance that they do not match in."""
 
     by_line: bool = False
@@ -41,12 +42,12 @@ class SpeechSource(ChunkedSource):
     has_ids = True
 
     def __init__(
-        self, streams: Sequence[Features | Labels], joining: Joining, frame_mode: bool, dtype: np.dtype
+        self, streams: Sequence[Features | Labels], joining: JoinRules, frame_mode: bool, dtype: np.dtype
     ) -> None:
         features = [each for each in streams if isinstance(each, Features) and not each.given.expand_to_utterance]
         if not features:
             raise BrainpyError("the reader needs features with a frame for each step", streams[0].span)
-        super().__init__(features[0].list.path, features[0].list.named_at, keep_in_memory=False)
+        super().__init__(features[0].scp.path, features[0].scp.named_at, keep_in_memory=False)
         self.files = tuple(dict.fromkeys(path for each in (features[0], *streams) for path in each.files))
         self._leading, self._streams, self._joining = features, streams, joining
         self.frame_mode, self.dtype = frame_mode, dtype
@@ -84,7 +85,7 @@ class SpeechSource(ChunkedSource):
         }
         self._keys = self._keys_of(leader, utterances)
         self._lengths = lengths = np.array([each.frames for each in utterances])
-        chunks = _chunks_of(listed)[kept]
+        chunks = chunk_numbers(np.array([each.frames for each in listed]), CHUNK_FRAMES + 1)[kept]
         self._chunk_starts = starts = np.append(np.flatnonzero(np.diff(chunks, prepend=-1)), len(kept))
         self.chunk_bounds = offsets_of(lengths)[starts] if self.frame_mode else starts
         self.start_scan()
@@ -92,13 +93,13 @@ class SpeechSource(ChunkedSource):
             self.whole = self._load(0, len(kept))
         if self.frame_mode:
             for first, end in pairwise(self.chunk_bounds.tolist()):
-                yield SequenceIndex.of_samples(np.arange(first, end), names, np.zeros(1, np.int64))
+                yield SequenceIndex.of_samples(np.arange(first, end), names)
             return
         counts = {each.name: lengths if _expands(each) else np.array(all_)[kept] for each, all_ in frames.items()}
         longest = np.max(list(counts.values()), axis=0)
-        yield SequenceIndex(self._keys, longest, counts, starts[:-1], lambda at: leader.list.span(utterances[at].line))
+        yield SequenceIndex(self._keys, longest, counts, starts[:-1], lambda at: leader.scp.span(utterances[at].line))
 
-    def load(self, chunk: int) -> "Utterances":
+    def load(self, chunk: int) -> "UtteranceChunk":
         return self._load(*self._chunk_starts[chunk : chunk + 2])
 
     def size(self) -> int:
@@ -115,13 +116,13 @@ class SpeechSource(ChunkedSource):
                 digest.update(stream.read(items[first:end]).data)
         return {"corpus": f"{self._lengths.sum()} frames, SHA-256 {digest.hexdigest()[:16]}"}
 
-    def _load(self, first: int, end: int) -> "Utterances":
+    def _load(self, first: int, end: int) -> "UtteranceChunk":
         streams: dict[Features | Labels, tuple[np.ndarray, np.ndarray]] = {}
         for features, items in self._features.items():
             streams[features] = features.read(items[first:end]), np.array([each.frames for each in items[first:end]])
         for labels, classes in self._labels.items():
             streams[labels] = np.concatenate(classes[first:end]), np.array(list(map(len, classes[first:end])))
-        return Utterances(streams, self._lengths[first:end], self._keys[first:end], self.frame_mode, self.dtype)
+        return UtteranceChunk(streams, self._lengths[first:end], self._keys[first:end], self.frame_mode, self.dtype)
 
     def _pair(self, stream: Features, leader: Features, listed: list[Utterance]) -> list:
         """Return the stream's entry for each of the leader's utterances, or None where it has none."""
@@ -131,12 +132,12 @@ class SpeechSource(ChunkedSource):
             by_key = {each.key: each for each in items if repeats[each.key] == 1}
             return [by_key.get(each.key) for each in listed]
         if len(items) != len(listed):
-            message = f"'{stream.list.path}' lists {len(items)} utterances, but '{leader.list.path}' {len(listed)}"
-            raise BrainpyError(message, stream.list.named_at, "lists of features are paired line by line")
+            message = f"'{stream.scp.path}' lists {len(items)} utterances, but '{leader.scp.path}' {len(listed)}"
+            raise BrainpyError(message, stream.scp.named_at, "lists of features are paired line by line")
         keys = {each.key for each in listed}
         if pair := next(((a, b) for a, b in zip(items, listed) if a.key != b.key and a.key in keys), None):
             message = f"lists of features are paired line by line, so '{pair[0].key}' goes with '{pair[1].key}'"
-            log.warn(message, stream.list.span(pair[0].line), f"put them in the order of '{leader.list.path}'")
+            log.warn(message, stream.scp.span(pair[0].line), f"put them in the order of '{leader.scp.path}'")
         return items
 
     def _keep(
@@ -154,7 +155,7 @@ class SpeechSource(ChunkedSource):
                 elif count != each.frames and not _expands(stream) and (joining.lenient or self.frame_mode):
                     faults.setdefault(at, f"has {each.frames} frames, but {count} in '{stream.files[0]}'")
                     if writing or not joining.lenient:
-                        raise leader.list.error(each.line, f"'{each.key}' {faults[at]}")
+                        raise leader.scp.error(each.line, f"'{each.key}' {faults[at]}")
         if len(faults) == len(listed) or len(faults) > (1 if writing else joining.max_unmatched) * len(listed):
             message, span, notes = _left_out(leader, listed, faults)
             hint = "streams are matched by an utterance's name, with its folders and without its extension"
@@ -172,15 +173,14 @@ class SpeechSource(ChunkedSource):
     def _keys_of(self, leader: Features, utterances: list[Utterance]) -> np.ndarray:
         if not self._joining.numeric_keys:
             return np.array([each.key for each in utterances], object)
-        if other := next(
-            (u for u in utterances if not (u.key.isascii() and u.key.isdigit() and len(u.key) < 20)), None
-        ):
-            message = f"'{other.key}' must be a number, to match a sequence id of the other deserializers"
-            raise leader.list.error(other.line, message)
+        for each in utterances:
+            if not (each.key.isascii() and each.key.isdigit() and len(each.key) < MAX_DIGITS):
+                message = f"'{each.key}' must be a number, to match a sequence id of the other deserializers"
+                raise leader.scp.error(each.line, message)
         return np.array([int(each.key) for each in utterances], np.uint64)
 
 
-class Utterances:
+class UtteranceChunk:
     """Some utterances in memory. Each frame is held once, and its neighbours are stacked as it is selected.
 
     `streams` has the values of each stream end to end, and `[utterances]` of how many frames each has there.
@@ -208,12 +208,11 @@ class Utterances:
                 lengths = (self._lengths if _expands(stream) else counts)[chosen]
                 which, steps = positions(lengths)
                 utterances = chosen[which]
-            first, last = starts[utterances], starts[utterances + 1] - 1
             if isinstance(stream, Labels):
-                samples = stream.samples(values[first + steps], self._dtype)
-            else:  # Clipping repeats the frames at the edges, and the only frame of `expandToUtterance`.
-                rows = ((first + steps)[:, None] + stream.context).clip(first[:, None], last[:, None])
-                samples = values.take(rows.ravel(), axis=0).reshape(-1, stream.dim).astype(self._dtype, copy=False)
+                samples = stream.samples(values[starts[utterances] + steps], self._dtype)
+            else:  # The only frame of `expandToUtterance` is repeated as the frames at the edges are.
+                rows = context_rows(starts, utterances, steps, stream.context)
+                samples = values.take(rows, axis=0).reshape(-1, stream.dim).astype(self._dtype, copy=False)
             streams[stream.name] = Stream(lengths, samples)
         return Minibatch(streams, self._keys[chosen])
 
@@ -222,19 +221,8 @@ def _expands(stream: Features | Labels) -> bool:
     return isinstance(stream, Features) and stream.given.expand_to_utterance
 
 
-def _chunks_of(utterances: list[Utterance]) -> np.ndarray:
-    """Return `[utterances]`: the chunk of each."""
-    chunks, chunk, frames = [], 0, 0
-    for each in utterances:
-        if frames > CHUNK_FRAMES:
-            chunk, frames = chunk + 1, 0
-        chunks.append(chunk)
-        frames += each.frames
-    return np.array(chunks)
-
-
 def _left_out(leader: Features, listed: list[Utterance], faults: dict[int, str]) -> tuple[str, Span, list[Note]]:
     """Describe the first faults, and point at the line of the very first."""
     named = sorted(faults)[:MAX_UTTERANCES_NAMED]
     notes = [Note(f"'{listed[at].key}' {faults[at]}") for at in named]
-    return f"{len(faults)} of the {len(listed)} in '{leader.list.path}'", leader.list.span(listed[named[0]].line), notes
+    return f"{len(faults)} of the {len(listed)} in '{leader.scp.path}'", leader.scp.span(listed[named[0]].line), notes

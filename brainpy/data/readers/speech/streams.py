@@ -62,7 +62,7 @@ class Features(ABC):
     def __init__(self, block: Block) -> None:
         self.name, self.span = block.name, block.span
         self.given = given = block.read(FeatureOptions)
-        self.list = TextFile(given.scp_file, given.span("scp_file"))
+        self.scp = TextFile(given.scp_file, given.span("scp_file"))
         self.files = [given.scp_file]
         self.frame_dim = 0
         """The size of a frame in the files. Set by `index`, as is `context`."""
@@ -102,24 +102,24 @@ class Features(ABC):
         self.context = np.arange(-left, right + 1)
         if self.given.expand_to_utterance and (long := next((u for u in utterances if u.frames != 1), None)):
             message = f"'{long.key}' has {long.frames} frames, but expandToUtterance repeats a single one"
-            raise self.list.error(long.line, message)
+            raise self.scp.error(long.line, message)
         return utterances
 
     def read(self, utterances: Sequence[Utterance]) -> np.ndarray:
         """Return their frames end to end, as `[frames, frame_dim]` in single precision."""
         frames, end = np.empty((sum(each.frames for each in utterances), self.frame_dim), np.float32), 0
         for path, in_file in groupby(utterances, lambda each: each.path):
-            with reading(path, self.list.named_at) as file:
+            with reading(path, self.scp.named_at) as file:
                 for each in in_file:
                     part, end = frames[end : end + each.frames], end + each.frames
                     try:
                         part[:] = self.decode(file, each).reshape(part.shape)
                     except ValueError:
-                        raise self.list.error(each.line, f"'{path}' changed while it was being read") from None
+                        raise self.scp.error(each.line, f"'{path}' changed while it was being read") from None
                     if not np.isfinite(part).all():
                         frame = int(np.isfinite(part).all(axis=1).argmin())
                         message = f"frame {frame} of '{each.key}' in '{path}' holds NaN or infinity"
-                        raise self.list.error(each.line, message)
+                        raise self.scp.error(each.line, message)
         return frames
 
 

@@ -44,7 +44,7 @@ _CENTURY_PIVOT = 70
 """A year of two digits lies between 1970 and 2069."""
 
 
-class Parsed(NamedTuple):
+class ParsedColumn(NamedTuple):
     values: np.ndarray
     """`[rows]` of doubles, with NaN for a cell that is missing or stray."""
     strays: np.ndarray
@@ -63,11 +63,11 @@ class CellParser:
         markers = pa.array(["", *(marker.lower() for marker in self.missing), *also], texts.type)
         return _mask(pc.is_in(pc.utf8_lower(texts), markers))
 
-    def numbers(self, frame: Frame, position: int, usual_sign: str = "") -> Parsed:
+    def numbers(self, frame: Frame, position: int, usual_sign: str = "") -> ParsedColumn:
         """Read numbers. `usual_sign` settles the decimal sign where the table does not show it."""
         cells = frame.cells(position)
         if (values := self._plain_numbers(cells, frame.decimal)) is not None:
-            return Parsed(values, np.zeros(len(values), bool), "." if (values % 1 > 0).any() else "")
+            return ParsedColumn(values, np.zeros(len(values), bool), "." if (values % 1 > 0).any() else "")
         texts, indices = distinct(cells)
         bare = _undecorated(texts)
         sign = frame.decimal or _shown_sign(bare) or self._doubtful_sign(frame, position, bare, indices, usual_sign)
@@ -77,7 +77,7 @@ class CellParser:
         values = values / np.where(_mask(pc.ends_with(texts, "%")), 100, 1)
         return self._parsed(np.where(np.abs(values) < MAX_MAGNITUDE, values, np.nan), texts, indices, sign)
 
-    def dates(self, frame: Frame, position: int, usual_order: str = "") -> Parsed:
+    def dates(self, frame: Frame, position: int, usual_order: str = "") -> ParsedColumn:
         """Read dates, perhaps with times, as days since 1970. Time zones are not read."""
         texts, indices = distinct(frame.cells(position))
         with_days = pc.replace_substring_regex(texts, _YEAR_AND_MONTH, r"\1-\2-1")
@@ -111,9 +111,9 @@ class CellParser:
         days = start + day - 1 + (hour + (minute + seconds / 60) / 60) / 24
         return self._parsed(np.where(valid, days, np.nan), texts, indices, order)
 
-    def _parsed(self, values: np.ndarray, texts: pa.Array, indices: np.ndarray, style: str) -> Parsed:
+    def _parsed(self, values: np.ndarray, texts: pa.Array, indices: np.ndarray, style: str) -> ParsedColumn:
         missing = self.is_missing(texts, NO_NUMBER)
-        return Parsed(np.where(missing, np.nan, values)[indices], (np.isnan(values) & ~missing)[indices], style)
+        return ParsedColumn(np.where(missing, np.nan, values)[indices], (np.isnan(values) & ~missing)[indices], style)
 
     def _plain_numbers(self, cells: pa.Array, given_sign: str) -> np.ndarray | None:
         """Convert a column at once if all its cells are numbers as programs write them."""

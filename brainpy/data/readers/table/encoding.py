@@ -10,7 +10,7 @@ import pyarrow as pa
 from brainpy import log
 from brainpy.data.preprocessing import Preprocessing
 from brainpy.data.ragged import SparseRows, offsets_of, positions
-from brainpy.data.readers.table.cells import CellParser, Parsed, category_key, distinct
+from brainpy.data.readers.table.cells import CellParser, ParsedColumn, category_key, distinct
 from brainpy.data.readers.table.frames import Frame, as_text
 from brainpy.data.text_blocks import shortened
 from brainpy.data.vocabulary import UNKNOWN, Vocabulary
@@ -20,6 +20,7 @@ FEATURES, LABELS = "features", "labels"
 MAX_DEVIATIONS = 5.0
 """A standardised value is cut off here, so that no outlier swamps the other inputs."""
 MISSING_CATEGORY = ""
+MAX_CLASSES_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -171,10 +172,7 @@ class TableEncoding:
         """Return `[rows, 1]` of numbers, or one-hot classes. An unseen class is all zeros."""
         if not self.classes:
             return targets[:, None].astype(self._dtype)
-        seen = targets != UNKNOWN
-        return SparseRows(
-            None, np.where(seen, targets, 0).astype(np.int32), seen.astype(self._dtype), len(self.classes)
-        )
+        return SparseRows.one_hot(targets, len(self.classes), self._dtype, known=targets != UNKNOWN)
 
     def _usual(self, frame: Frame, decimal_sign: str) -> str:
         """Return the training file's decimal sign, if this table is written like that one."""
@@ -207,7 +205,7 @@ class TableEncoding:
         return parsed.values
 
 
-def stray_error(frame: Frame, position: int, parsed: Parsed, kind: str) -> BrainpyError:
+def stray_error(frame: Frame, position: int, parsed: ParsedColumn, kind: str) -> BrainpyError:
     row = int(parsed.strays.argmax())
     message = f"in column '{frame.names[position]}', '{shown_cell(frame, row, position)}' is not a {kind[:-1]}"
     return frame.error(message, row, position, "correct the cell, or leave it empty if its value is missing")
@@ -215,6 +213,10 @@ def stray_error(frame: Frame, position: int, parsed: Parsed, kind: str) -> Brain
 
 def shown_cell(frame: Frame, row: int, position: int) -> str:
     return shortened(as_text(frame.cells(position)[row : row + 1])[0].as_py())
+
+
+def shown_classes(classes: list[str]) -> str:
+    return ", ".join(classes[:MAX_CLASSES_SHOWN]) + (", ..." if len(classes) > MAX_CLASSES_SHOWN else "")
 
 
 def _matches(values: np.ndarray, frequent: list[float]) -> np.ndarray:

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from brainpy import log
 from brainpy.data.holdout import HoldoutOptions
 from brainpy.data.readers.csv.table import looks_numeric
-from brainpy.data.readers.table.cells import CellParser, Parsed, category_key, distinct
-from brainpy.data.readers.table.encoding import MISSING_CATEGORY, ColumnEncoding, shown_cell, stray_error
+from brainpy.data.readers.table.cells import CellParser, ParsedColumn, category_key, distinct
+from brainpy.data.readers.table.encoding import MISSING_CATEGORY, ColumnEncoding, shown_cell, shown_classes, stray_error
 from brainpy.data.readers.table.frames import Frame
 from brainpy.data.readers.table.options import ColumnOptions
 from brainpy.data.vocabulary import Vocabulary
@@ -54,7 +54,7 @@ class ColumnFitter:
                 if (other := self._declared.setdefault(frame.require(name.text, name.span), kind)) != kind:
                     raise BrainpyError(f"the column '{name.text}' is named under both {other} and {kind}", name.span)
         self._rows = np.arange(len(frame))
-        self._numeric_target: Parsed | None = None
+        self._numeric_target: ParsedColumn | None = None
         if self._target is not None:
             texts, indices = distinct(frame.cells(self._target))
             self._rows = np.flatnonzero(~parser.is_missing(texts)[indices])
@@ -79,7 +79,7 @@ class ColumnFitter:
         for position, name in enumerate(frame.names):
             fitted = self._declared.get(position)
             if fitted == "target":
-                listed = f"{len(classes)} classes: {', '.join(classes[:10])}{', ...' * (len(classes) > 10)}"
+                listed = f"{len(classes)} classes: {shown_classes(classes)}"
                 notes.append(f"the target, {listed if classes else 'a number'}")
             elif isinstance(column := "as listed" if fitted == "ignore" else self._column(position, name), str):
                 notes.append(f"left out: {column}")
@@ -153,7 +153,7 @@ class ColumnFitter:
             return self._numbers(dates, name, "dates") or self._categories(position, name)
         return self._categories(position, name)
 
-    def _is_mostly(self, parsed: Parsed, position: int) -> bool:
+    def _is_mostly(self, parsed: ParsedColumn, position: int) -> bool:
         values, strays = parsed.values[self._rows], self._rows[parsed.strays[self._rows]]
         values = values[~np.isnan(values)]
         if not len(strays) or len(np.unique(values)) <= FEW_VALUES:
@@ -161,7 +161,7 @@ class ColumnFitter:
         words = pc.count_distinct(self._frame.cells(position).take(strays)).as_py()
         return words <= MAX_STRAY_WORDS or len(strays) <= MAX_STRAY_SHARE * (len(values) + len(strays))
 
-    def _codes(self, parsed: Parsed, position: int, name: str) -> ColumnEncoding | str | None:
+    def _codes(self, parsed: ParsedColumn, position: int, name: str) -> ColumnEncoding | str | None:
         """Fit whole numbers that name things and measure nothing; return None for others."""
         values = parsed.values[self._rows]
         if (values[~np.isnan(values)] % 1).any():
@@ -177,12 +177,10 @@ class ColumnFitter:
 
     def _categories(self, position: int, name: str, declared: bool = False) -> ColumnEncoding | str:
         counts, given = self._counts(position), self._given
+        if list(counts) == [MISSING_CATEGORY]:
+            return "all missing"
         if len(counts) == 1:
-            return (
-                "all missing"
-                if MISSING_CATEGORY in counts
-                else f"always '{shown_cell(self._frame, self._rows[0], position)}'"
-            )
+            return f"always '{shown_cell(self._frame, self._rows[0], position)}'"
         few = len(self._rows) < MIN_ROWS_TO_DOUBT and not given.given("min_count")
         kept = [text for text, count in counts.most_common(given.max_categories) if few or count >= given.min_count]
         filled = counts.total() - counts[MISSING_CATEGORY]
@@ -191,7 +189,7 @@ class ColumnFitter:
             return f"free text or ids, with {len(counts)} distinct cells"
         return ColumnEncoding(name, "categories", kept) if kept else f"no category occurs {given.min_count} times"
 
-    def _numbers(self, parsed: Parsed, name: str, kind: Any) -> ColumnEncoding | None:
+    def _numbers(self, parsed: ParsedColumn, name: str, kind: Any) -> ColumnEncoding | None:
         """Fit numbers or dates, unless the column has at most one value."""
         values = parsed.values[self._rows]
         missing = np.isnan(values)
@@ -238,7 +236,10 @@ def _describe(column: ColumnEncoding) -> str:
         count = len(column.categories) - missing
         return f"{count} {'category' if count == 1 else 'categories'}{', missing' * missing} and unknown"
     parts = [f"{column.kind}, standardised"]
-    parts += [f"{column.bins} bins"] * bool(column.bins) + [
-        f"{len(column.frequent)} frequent value{'s' * (len(column.frequent) > 1)}"
-    ] * bool(column.frequent)
-    return ", ".join(parts + [f"missing is flagged and read as {column.median:g}"] * column.flags_missing)
+    if column.bins:
+        parts.append(f"{column.bins} bins")
+    if count := len(column.frequent):
+        parts.append(f"{count} frequent value{'s' * (count > 1)}")
+    if column.flags_missing:
+        parts.append(f"missing is flagged and read as {column.median:g}")
+    return ", ".join(parts)

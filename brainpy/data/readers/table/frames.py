@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from brainpy.data.readers.csv.table import MIN_BLOCK_BYTES, SAMPLED_LINES, CsvOptions, CsvPiece, CsvTable, folded_name
+from brainpy.data.readers.csv.table import MIN_BLOCK_BYTES, SAMPLED_LINES, CsvOptions, CsvPiece, CsvTable, columns_named
 from brainpy.data.source import reading
 from brainpy.data.text_blocks import TextBlock, read_blocks
 from brainpy.errors import BrainpyError, Note, Span, suggest
@@ -68,10 +68,10 @@ class Frame(ABC):
         return None
 
     def find(self, name: str) -> int | None:
-        """Return the position of a column. Letter case and blanks count only where they tell two columns apart."""
+        """Return the position of a column, unless the name fits none or several."""
         if name in self.names:
             return self.names.index(name)
-        alike = [position for position, each in enumerate(self.names) if folded_name(each) == folded_name(name)]
+        alike = columns_named(name, self.names)
         return alike[0] if len(alike) == 1 else None
 
     def require(self, name: str, span: Span | None = None, others: Collection[str] = ()) -> int:
@@ -110,10 +110,10 @@ class CsvFrame(Frame):
         return self.cells(position).to_pylist()
 
     def error(self, message: str, row: int, position: int, hint: str | None = None) -> BrainpyError:
-        return BrainpyError(message, self._table.span(row + self._table.header, position), hint)
+        return BrainpyError(message, self._table.cell_span(row, position), hint)
 
     def header_span(self) -> Span | None:
-        return self._table.span(0)
+        return self._table.first_span()
 
 
 class ArrowFrame(Frame):

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from brainpy.data.minibatch import Minibatch
-from brainpy.data.preprocessing import Answers, Predictor, Preprocessing, Records
-from brainpy.data.ragged import Stream
+from brainpy.data.preprocessing import PROBABILITY_DIGITS, Answers, Predictor, Preprocessing, Records
+from brainpy.data.ragged import Stream, bytes_of
 from brainpy.data.readers.csv.table import CsvOptions
 from brainpy.data.readers.table.cells import CellParser, decimal_sign
 from brainpy.data.readers.table.encoding import FEATURES, CellCounts, TableEncoding
@@ -21,7 +21,6 @@ from brainpy.data.readers.table.frames import Frame, as_text, joined, python_fra
 
 FEATURE_BYTES_AT_ONCE = 8 << 20
 """A piece of the input is cut further, since its features can be hundreds of times as large as its text."""
-PROBABILITY_DIGITS = 6
 
 
 class TablePredictor(Predictor):
@@ -45,7 +44,8 @@ class TablePredictor(Predictor):
         for number, frame in enumerate(frames):
             encoding.name_columns(frame)
             encoded = encoding.encode(frame, counts)
-            sign = sign or (len(frame) and ("." if frame.separator == "," else decimal_sign(frame) or ".")) or ""
+            if len(frame) and not sign:
+                sign = "." if frame.separator == "," else decimal_sign(frame) or "."
             piece = _Piece(frame, encoding.classes, sign)
             for start in range(0, len(frame) or int(number == 0), step):
                 rows = slice(start, start + step)
@@ -85,11 +85,10 @@ class TableRecords(Records):
             text = as_text(values)
             text = text if pa.types.is_string(values.type) else pc.replace_substring(text, ".", self.piece.decimal_sign)
             cells.append(quoted(text, separator))
-        body = joined([joined(cells, separator), "\n"], "")
-        text = body.buffers()[2][: int(pc.sum(pc.binary_length(body), min_count=0).as_py())] if len(body) else b""
+        body = bytes_of(joined([joined(cells, separator), "\n"], ""))
         if not (self.is_first and header):
-            return memoryview(text).cast("B")
-        return separator.join([header, *self._free_names(added)]).encode() + b"\n" + bytes(text)
+            return body
+        return separator.join([header, *self._free_names(added)]).encode() + b"\n" + body
 
     def objects(self, answers: Answers) -> list[dict[str, Any]]:
         added, names = self._added(answers), self.piece.frame.names
@@ -107,10 +106,7 @@ class TableRecords(Records):
             return added
         # Through text, so that single precision gains no spurious digits.
         outputs = [as_text(pa.array(column)).cast(pa.float64()) for column in np.atleast_2d(answers.values.T)]
-        return {
-            f"prediction{number or ''}" if len(outputs) > 1 else "prediction": each
-            for number, each in enumerate(outputs)
-        }
+        return {f"prediction{number or ''}": each for number, each in enumerate(outputs)}
 
     def _free_names(self, names: Collection[str], pattern: str = "{}") -> list[str]:
         """Number the names, all alike, if the table has any of them already."""

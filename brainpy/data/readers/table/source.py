@@ -16,7 +16,7 @@ from brainpy.data.preprocessing import Preprocessing
 from brainpy.data.ragged import Stream
 from brainpy.data.readers.csv.table import CsvOptions, looks_numeric
 from brainpy.data.readers.table.cells import MISSING, CellParser
-from brainpy.data.readers.table.encoding import FEATURES, LABELS, CellCounts, TableEncoding, shown_cell
+from brainpy.data.readers.table.encoding import FEATURES, LABELS, CellCounts, TableEncoding, shown_cell, shown_classes
 from brainpy.data.readers.table.fitting import ColumnFitter
 from brainpy.data.readers.table.frames import CsvFrame, Frame, read_frame
 from brainpy.data.readers.table.options import ColumnOptions, TableOptions
@@ -111,7 +111,7 @@ class TableSource(FittedSource):
             self._check_classes(frame, position)
         self._encoded = encoding.encode(frame, counts, allow_strays=fitted_here or self.is_training is not None)
         counts.report(frame.origin)
-        yield SequenceIndex.of_samples(self._rows.astype(np.uint64), names, np.zeros(1, np.int64))
+        yield SequenceIndex.of_samples(self._rows.astype(np.uint64), names)
 
     def take(self, sequences: np.ndarray, sweep: int) -> Minibatch:
         encoding, rows, streams = self._encoding, self._rows[sequences], {}
@@ -137,13 +137,9 @@ class TableSource(FittedSource):
         """Return the given settings that decide what is fitted, as JSON data."""
 
         def plain(value: Any) -> Any:
-            return (
-                list(map(plain, value))
-                if isinstance(value, tuple)
-                else value.text
-                if isinstance(value, Value)
-                else value
-            )
+            if isinstance(value, tuple):
+                return list(map(plain, value))
+            return value.text if isinstance(value, Value) else value
 
         return {name: plain(getattr(self._columns, name)) for name in self._columns.origins}
 
@@ -189,7 +185,7 @@ class TableSource(FittedSource):
             return
         row, classes = int(unseen[0]), self._encoding.classes
         message = f"training had no class '{shown_cell(frame, row, position)}'"
-        hint = f"its classes are: {', '.join(classes[:10])}{', ...' * (len(classes) > 10)}"
+        hint = f"its classes are: {shown_classes(classes)}"
         trained = self.is_training and not self._held[np.searchsorted(self._rows, unseen)].all()
         if trained or len(unseen) == len(self._rows):
             raise frame.error(message, row, position, hint)

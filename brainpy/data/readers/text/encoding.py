@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from brainpy.data.preprocessing import Preprocessing
 from brainpy.data.ragged import SparseRows, Stream, offsets_of, pointers_of, positions, ranges
-from brainpy.data.readers.text.lines import Sheet, commonest, lengths_of
-from brainpy.data.readers.text.options import Layout, TextStreamOptions
+from brainpy.data.readers.text.lines import ParsedBlock, commonest, lengths_of
+from brainpy.data.readers.text.options import TextLayout, TextStreamOptions
 from brainpy.data.readers.text.tokens import Subwords, Tokens, derive, split
 from brainpy.data.text_blocks import TextBlock
 from brainpy.data.vocabulary import Vocabulary
@@ -37,7 +37,7 @@ class TextEncoding:
         state = preprocessing.state
         self.target, self._words = preprocessing.target, preprocessing.vocabularies
         try:
-            self.layout: Layout = state["layout"]
+            self.layout: TextLayout = state["layout"]
             self.width: int = state["width"]
             self.titles: list[str] = state["titles"]
             self.max_length: int | None = state["max_length"]
@@ -83,26 +83,26 @@ class TextEncoding:
         settings, vocabulary = self.settings(name), self.vocabularies[name]
         return vocabulary.index(settings.start_token), vocabulary.index(settings.end_token)
 
-    def parse(self, block: TextBlock, header: bool | None = None) -> Sheet:
+    def parse(self, block: TextBlock, header: bool | None = None) -> ParsedBlock:
         """Split a block into rows. Without `header`, a file's first row is a title if it has mostly columns' names."""
-        sheet = Sheet.parse(block, self.layout, self.width)
-        if block.offset or not len(sheet.rows) or header is False:
-            return sheet
-        names = [field.lower() for field in sheet.row_fields(1)[0] if field]
+        parsed = ParsedBlock.parse(block, self.layout, self.width)
+        if block.offset or not len(parsed.rows) or header is False:
+            return parsed
+        names = [field.lower() for field in parsed.row_fields(1)[0] if field]
         known = {title.lower() for title in self.titles}
         if len(names) > 1:
             known |= USUAL_TITLES | {name.lower() for name in self.streams}
         elif self.layout == "conll":
             known = set()
         if not (header or len(known.intersection(names)) > len(names) / 2):
-            return sheet
+            return parsed
         trained = [title.lower() for title in self.titles if title]
         if names != trained and sorted(names) == sorted(trained):
             message = f"the columns are in another order than in training, which had {', '.join(self.titles)}"
-            raise BrainpyError(message, sheet.span(0))
-        return sheet.with_titles()
+            raise BrainpyError(message, parsed.span(0))
+        return parsed.with_titles()
 
-    def unlabelled_widths(self, names: Collection[str], first: Sheet) -> list[int] | None:
+    def unlabelled_widths(self, names: Collection[str], first: ParsedBlock) -> list[int] | None:
         """Return the widths that rows may have where the target is not needed, in a file that begins with `first`."""
         places = {self.place(name) for name in names}
         if not self.target or self.place(self.target) in places:
@@ -111,7 +111,7 @@ class TextEncoding:
             return [commonest(first.widths)]
         return [self.width, self.width - 1, *[1] * (len(places) == 1)]
 
-    def columns(self, sheet: Sheet, names: Collection[str], widths: list[int] | None = None) -> Columns:
+    def columns(self, parsed: ParsedBlock, names: Collection[str], widths: list[int] | None = None) -> Columns:
         """Take the columns of these streams, and refuse a row that lacks one or is not as wide as in training.
 
         With `unlabelled_widths`, a narrower row is taken to lack the target, and a lone field is the only input.
@@ -119,38 +119,38 @@ class TextEncoding:
         places = {self.place(name) for name in names}
         optional = {self.place(name) for name in self.streams if self.kind(name) == "set"}
         allowed = widths or [self.width, *[self.width - 1] * (self.width - 1 in optional)]
-        if len(wrong := np.flatnonzero(~np.isin(sheet.widths, allowed))):
-            raise self._wrong_width(sheet, int(wrong[0]), max(allowed))
+        if len(wrong := np.flatnonzero(~np.isin(parsed.widths, allowed))):
+            raise self._wrong_width(parsed, int(wrong[0]), max(allowed))
         columns = {}
         for place in sorted(places):
             at: int | np.ndarray = place
             if widths:
-                shifted = (sheet.widths < self.width) & (place > self.place(self.target))
-                at = np.where((sheet.widths == 1) & (len(places) == 1), 0, place - shifted)
+                shifted = (parsed.widths < self.width) & (place > self.place(self.target))
+                at = np.where((parsed.widths == 1) & (len(places) == 1), 0, place - shifted)
                 if self.layout == "tsv" and self.place(self.target) == 0:
-                    at = np.where(self._only_labels(sheet), place, at)
-            columns[place] = sheet.column(at)
+                    at = np.where(self._only_labels(parsed), place, at)
+            columns[place] = parsed.column(at)
             if place not in optional and len(empty := np.flatnonzero(lengths_of(columns[place]) == 0)):
                 name = next(name for name in names if self.place(name) == place)
-                raise BrainpyError(f"column {place + 1}, for '{name}', is empty or missing", sheet.span(int(empty[0])))
+                raise BrainpyError(f"column {place + 1}, for '{name}', is empty or missing", parsed.span(int(empty[0])))
         return columns
 
-    def _only_labels(self, sheet: Sheet) -> np.ndarray:
+    def _only_labels(self, parsed: ParsedBlock) -> np.ndarray:
         """Return `[rows]`: whether each is a class and a tab, and so has lost its text and not its label."""
-        lone = (sheet.widths == 1) & pc.match_substring(sheet.lines, "\t").to_numpy(False)[sheet.rows]
+        lone = (parsed.widths == 1) & pc.match_substring(parsed.lines, "\t").to_numpy(False)[parsed.rows]
         if not (lone.any() and self.streams[self.target].label):
             return np.zeros_like(lone)
-        return lone & pc.is_in(sheet.column(0), self._arrays[self.target]).to_numpy(False)
+        return lone & pc.is_in(parsed.column(0), self._arrays[self.target]).to_numpy(False)
 
-    def _wrong_width(self, sheet: Sheet, row: int, width: int) -> BrainpyError:
-        found = int(sheet.widths[row])
+    def _wrong_width(self, parsed: ParsedBlock, row: int, width: int) -> BrainpyError:
+        found = int(parsed.widths[row])
         hint = "a line has one token and its columns, and an empty line ends a sentence"
         if self.layout == "tsv":
             hint = "a field cannot hold a tab" if found > width else "put a tab between columns, and leave none empty"
         message = (
             f"this line has {found} column{'s' * (found != 1)}, where {width} {'are' if width > 1 else 'is'} expected"
         )
-        return BrainpyError(message, sheet.span(row), hint)
+        return BrainpyError(message, parsed.span(row), hint)
 
     def tokens(self, columns: Columns, names: Collection[str]) -> dict[str, Tokens]:
         """Split the fields for those of the streams that have a vocabulary of their own making."""
@@ -208,16 +208,16 @@ class TextEncoding:
         sentence, number = positions(-(-lengths // self.max_length))
         return sentence, np.minimum(lengths[sentence] - number * self.max_length, self.max_length)
 
-    def cut(self, streams: dict[str, Stream], sheet: Sheet) -> tuple[np.ndarray, dict[str, Stream]]:
+    def cut(self, streams: dict[str, Stream], parsed: ParsedBlock) -> tuple[np.ndarray, dict[str, Stream]]:
         """Cut long sentences into pieces. Return `[sequences]`, the sentence of each, and the streams of those."""
         lengths = np.array([self.sample_counts(name, stream) for name, stream in streams.items()])
         if len(empty := np.flatnonzero(lengths.min(axis=0) == 0)):
-            raise BrainpyError("the tokenizer finds no token here", sheet.span(int(empty[0])))
+            raise BrainpyError("the tokenizer finds no token here", parsed.span(int(empty[0])))
         if self.layout == "tsv" or not self.max_length:
             return np.arange(lengths.shape[1]), streams
         if len(uneven := np.flatnonzero(np.ptp(lengths, axis=0))):
             message = "maxLength can cut only streams of equal length, and here they differ"
-            raise BrainpyError(message, sheet.sentence_span(int(uneven[0])))
+            raise BrainpyError(message, parsed.sentence_span(int(uneven[0])))
         sentences, pieces = self.pieces(lengths[0])
         return sentences, {name: Stream(pieces, stream.samples) for name, stream in streams.items()}
 
@@ -228,7 +228,7 @@ class TextEncoding:
             return Stream(stream.lengths, SparseRows.one_hot(indices, dim, dtype))
         seen = indices < dim
         if self.kind(name) != "set":
-            return Stream(stream.lengths, SparseRows(None, indices * seen, seen.astype(dtype), dim))
+            return Stream(stream.lengths, SparseRows.one_hot(indices, dim, dtype, known=seen))
         rows, indices = np.divmod(np.unique((positions(stream.lengths)[0] * dim + indices)[seen]), dim)
         pointers = pointers_of(np.bincount(rows, minlength=len(stream.lengths)))
         return Stream.of_samples(SparseRows(pointers, indices.astype(np.int32), np.ones(len(rows), dtype), dim))

@@ -13,7 +13,7 @@ from brainpy.config import Options
 from brainpy.data.preprocessing import Preprocessing
 from brainpy.data.ragged import offsets_of, ranges
 from brainpy.data.readers.text.encoding import UNKNOWN_WORD, TextEncoding
-from brainpy.data.readers.text.lines import Sheet
+from brainpy.data.readers.text.lines import ParsedBlock
 from brainpy.data.readers.text.options import TextStreamOptions
 from brainpy.data.readers.text.tokens import Subwords, Tokens
 from brainpy.data.vocabulary import Vocabulary
@@ -37,7 +37,7 @@ def choose_target(streams: Streams) -> str:
     return predicted[0] if predicted else last if len(columns) > 1 and streams[last].markers else ""
 
 
-def check_streams(encoding: TextEncoding, streams: Streams, first: Sheet) -> None:
+def check_streams(encoding: TextEncoding, streams: Streams, first: ParsedBlock) -> None:
     """Refuse settings that do not suit the layout, or the file that begins with `first`."""
     for name, given in streams.items():
         if encoding.layout == "conll":
@@ -101,7 +101,7 @@ def count_tokens(
     parts: Iterable[tuple[dict[str, Tokens], np.ndarray | None]],
     is_training: Callable[[np.ndarray], np.ndarray],
 ) -> dict[str, Counter[str]]:
-    """Count the tokens of the training sequences. A part is a block's tokens and its `Sheet.lengths`."""
+    """Count the tokens of the training sequences. A part is a block's tokens and its `ParsedBlock.lengths`."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     sequences: Counter[str] = Counter()
     for streams, rows in parts:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from brainpy.data.ragged import offsets_of, ranges
-from brainpy.data.readers.text.options import Layout
+from brainpy.data.readers.text.options import TextLayout
 from brainpy.data.text_blocks import TextBlock, line_span
 from brainpy.errors import Span
 
@@ -17,7 +17,7 @@ DOCUMENT_START = "-DOCSTART-"
 
 
 @dataclass
-class Sheet:
+class ParsedBlock:
     """A block's lines, and the fields of those that hold data, which are its rows."""
 
     block: TextBlock
@@ -36,7 +36,7 @@ class Sheet:
     """The names of the columns, if the first line with any text has them."""
 
     @staticmethod
-    def parse(block: TextBlock, layout: Layout, width: int = 0) -> "Sheet":
+    def parse(block: TextBlock, layout: TextLayout, width: int = 0) -> "ParsedBlock":
         """Split a block. `width` is the number of CoNLL columns, if it is known."""
         plain, lines = _composed(block), _lines(block.text)
         source = lines if plain is block.text else _lines(plain)
@@ -46,12 +46,12 @@ class Sheet:
             used &= ~pc.starts_with(trimmed, DOCUMENT_START).to_numpy(zero_copy_only=False)
         rows = np.flatnonzero(used)
         if layout == "lines":
-            return Sheet(block, lines, rows, trimmed, rows, np.ones(len(rows), int), None)
+            return ParsedBlock(block, lines, rows, trimmed, rows, np.ones(len(rows), int), None)
         if layout == "tsv":
             fields, starts, widths = _split_at_tabs(pc.utf8_rtrim_whitespace(source))
             if b'"' in block.text:
                 fields = _unquoted(fields, starts, widths)
-            return Sheet(block, lines, rows, fields, starts[rows], widths[rows], None)
+            return ParsedBlock(block, lines, rows, fields, starts[rows], widths[rows], None)
         split = pc.ascii_split_whitespace(trimmed)
         bounds = split.offsets.to_numpy()
         fields, starts, widths = split.values, bounds[rows], np.diff(bounds)[rows]
@@ -61,7 +61,7 @@ class Sheet:
             fit = other_widths == width
             starts[wide[fit]], widths[wide[fit]] = len(fields) + other_starts[fit], width
             fields = pa.concat_arrays([fields, others])
-        return Sheet(block, lines, rows, fields, starts, widths, _run_lengths(rows))
+        return ParsedBlock(block, lines, rows, fields, starts, widths, _run_lengths(rows))
 
     def column(self, places: int | np.ndarray) -> pa.StringArray:
         """Return each row's field at a place from 0, which may differ by row. Beyond a row's end it is empty."""
@@ -76,7 +76,7 @@ class Sheet:
         fields, bounds = self.fields.take(ranges(self.starts[:rows], widths)).to_pylist(), offsets_of(widths)
         return [fields[start:end] for start, end in pairwise(bounds)]
 
-    def with_titles(self) -> "Sheet":
+    def with_titles(self) -> "ParsedBlock":
         """Take the first row for the names of the columns."""
         rows, starts, widths = self.rows[1:], self.starts[1:], self.widths[1:]
         lengths = None if self.lengths is None else _run_lengths(rows)
@@ -94,15 +94,6 @@ class Sheet:
 def lengths_of(texts: pa.StringArray) -> np.ndarray:
     """Return the number of bytes in each text."""
     return pc.binary_length(texts).to_numpy()
-
-
-def bytes_of(texts: pa.StringArray) -> memoryview:
-    """Return the texts end to end."""
-    if not len(texts):
-        return memoryview(b"")
-    _, offsets, content = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int32)
-    return memoryview(content)[bounds[texts.offset] : bounds[texts.offset + len(texts)]]
 
 
 def commonest(widths: np.ndarray) -> int:

@@ -7,7 +7,7 @@ from brainpy.config import Block, Options, option, options
 from brainpy.data.source import input_blocks
 from brainpy.errors import BrainpyError, suggest
 
-Layout = Literal["lines", "conll", "tsv"]
+TextLayout = Literal["lines", "conll", "tsv"]
 
 
 def _key(default: Any, help: str, **limits: Any) -> Any:
@@ -18,7 +18,7 @@ def _key(default: Any, help: str, **limits: Any) -> Any:
 @options("TextReader")
 class TextOptions(Options):
     file: Path = option(extension=True, help="The text, in UTF-8.")
-    layout: Layout | None = option(
+    layout: TextLayout | None = option(
         None, extension=True, help="A sentence a line; a token a line, in columns; or an example a line, with tabs."
     )
     header: bool | None = option(

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from brainpy import log
 from brainpy.data.minibatch import Minibatch
-from brainpy.data.preprocessing import Answers, Predictor, Preprocessing, Records
-from brainpy.data.ragged import Stream, offsets_of
+from brainpy.data.preprocessing import PROBABILITY_DIGITS, Answers, Predictor, Preprocessing, Records
+from brainpy.data.ragged import Stream, bytes_of, offsets_of
 from brainpy.data.readers.text.encoding import UNKNOWN_WORD, Columns, TextEncoding, listed
-from brainpy.data.readers.text.lines import DOCUMENT_START, Sheet, bytes_of
+from brainpy.data.readers.text.lines import DOCUMENT_START, ParsedBlock
 from brainpy.data.text_blocks import BLOCK_BYTES, TextBlock, read_blocks
 from brainpy.errors import BrainpyError, Span
 
@@ -24,7 +24,6 @@ SAMPLED_LINES = 100
 """How many lines tell raw sentences from CoNLL columns."""
 PLACEHOLDERS = ("_", "?", "-")
 """What people put in a column whose values they do not know."""
-PROBABILITY_DIGITS = 6
 SENTENCES_AT_ONCE = 8192
 """Of those given in Python: about a block's worth."""
 
@@ -65,10 +64,10 @@ class TextPredictor(Predictor):
 
         widths = None
         for block in read_blocks(read, name, at_blank_lines=encoding.layout == "conll" and not raw):
-            sheet = Sheet.parse(block, "lines") if raw else encoding.parse(block)
-            if not raw and not widths and len(sheet.rows):
-                widths = encoding.unlabelled_widths(self.inputs, sheet)
-            yield self._of_sentences(sheet) if raw else self._of_rows(sheet, widths)
+            parsed = ParsedBlock.parse(block, "lines") if raw else encoding.parse(block)
+            if not raw and not widths and len(parsed.rows):
+                widths = encoding.unlabelled_widths(self.inputs, parsed)
+            yield self._of_sentences(parsed) if raw else self._of_rows(parsed, widths)
 
     def convert(self, data: Any) -> Iterator[Records]:
         """Take sentences. Each is a string; for a tagger also a list of tokens, and with more columns, of tuples."""
@@ -81,9 +80,9 @@ class TextPredictor(Predictor):
                 raise self._needs_columns("give each token or example as a tuple of its columns")
             text = "".join(self._text(item, done + number, raw) for number, item in enumerate(group))
             block = TextBlock(text.encode(errors="surrogatepass"), "<data>", 0, done + 1)
-            sheet = Sheet.parse(block, "lines" if raw else self.encoding.layout)
-            widths = None if raw else self.encoding.unlabelled_widths(self.inputs, sheet)
-            yield self._of_sentences(sheet) if raw else self._of_rows(sheet, widths)
+            parsed = ParsedBlock.parse(block, "lines" if raw else self.encoding.layout)
+            widths = None if raw else self.encoding.unlabelled_widths(self.inputs, parsed)
+            yield self._of_sentences(parsed) if raw else self._of_rows(parsed, widths)
             done += len(group)
 
     def _text(self, item: Any, number: int, raw: bool) -> str:
@@ -128,31 +127,31 @@ class TextPredictor(Predictor):
         message = f"raw sentences are not enough: the model also reads column {self._places[1] + 1}, '{name}'"
         return BrainpyError(message, hint=hint)
 
-    def _of_sentences(self, sheet: Sheet) -> "TextRecords":
-        text, lengths = sheet.column(0), None
+    def _of_sentences(self, parsed: ParsedBlock) -> "TextRecords":
+        text, lengths = parsed.column(0), None
         if self.encoding.layout == "conll":
             words = pc.utf8_split_whitespace(text)
             text, lengths = words.values, np.diff(words.offsets.to_numpy())
         columns = {place: pa.repeat(UNKNOWN_WORD, len(text)) for place in self._places[1:]}
-        return self._records(sheet, columns | {self._places[0]: text}, lengths)
+        return self._records(parsed, columns | {self._places[0]: text}, lengths)
 
-    def _of_rows(self, sheet: Sheet, widths: list[int] | None) -> "TextRecords":
-        return self._records(sheet, self.encoding.columns(sheet, self.inputs, widths), sheet.lengths)
+    def _of_rows(self, parsed: ParsedBlock, widths: list[int] | None) -> "TextRecords":
+        return self._records(parsed, self.encoding.columns(parsed, self.inputs, widths), parsed.lengths)
 
-    def _records(self, sheet: Sheet, columns: Columns, lengths: np.ndarray | None) -> "TextRecords":
+    def _records(self, parsed: ParsedBlock, columns: Columns, lengths: np.ndarray | None) -> "TextRecords":
         encoding = self.encoding
         streams = encoding.encode(columns, lengths, self.inputs)
         if self.continues and encoding.max_length:
             streams = {name: _tail(stream, encoding.max_length) for name, stream in streams.items()}
-        sentences, streams = encoding.cut(streams, sheet)
+        sentences, streams = encoding.cut(streams, parsed)
         minibatch = Minibatch({name: encoding.samples(name, stream, self.dtype) for name, stream in streams.items()})
-        return TextRecords(self, sheet, columns[self._places[0]], lengths, minibatch, sentences)
+        return TextRecords(self, parsed, columns[self._places[0]], lengths, minibatch, sentences)
 
 
 @dataclass
 class TextRecords(Records):
     predictor: TextPredictor
-    sheet: Sheet
+    parsed: ParsedBlock
     fields: pa.StringArray
     """The first column that the model reads."""
     lengths: np.ndarray | None
@@ -162,27 +161,27 @@ class TextRecords(Records):
     """`[sequences]`: the sentence that each is, or is a piece of."""
 
     def locate(self, sequence: int) -> Span:
-        return self.sheet.sentence_span(int(self.sentences[sequence]))
+        return self.parsed.sentence_span(int(self.sentences[sequence]))
 
     def annotated(self, answers: Answers) -> memoryview:
-        sheet, (predictions, _) = self.sheet, self._predictions(answers)
+        parsed, (predictions, _) = self.parsed, self._predictions(answers)
         if pa.types.is_list(predictions.type):
-            in_rows = sheet.lengths is not None
+            in_rows = parsed.lengths is not None
             predictions = predictions.values if in_rows else pc.binary_join(predictions, " ")
-        lines = self._appended(sheet.lines, sheet.rows, predictions)
-        if sheet.titles:
-            first = int(np.flatnonzero(pc.match_substring_regex(sheet.lines, r"\S").to_numpy(False))[0])
+        lines = self._appended(parsed.lines, parsed.rows, predictions)
+        if parsed.titles:
+            first = int(np.flatnonzero(pc.match_substring_regex(parsed.lines, r"\S").to_numpy(False))[0])
             lines = self._appended(lines, np.array([first]), "prediction")
         encoding = self.predictor.encoding
-        if sheet.lengths is not None and DOCUMENT_START.encode() in sheet.block.text:
+        if parsed.lengths is not None and DOCUMENT_START.encode() in parsed.block.text:
             starts = np.flatnonzero(pc.starts_with(pc.ascii_ltrim_whitespace(lines), DOCUMENT_START).to_numpy(False))
             lines = self._appended(lines, starts, "O" if "O" in encoding.vocabularies[encoding.target] else "_")
         return bytes_of(lines)
 
     def objects(self, answers: Answers) -> list[dict[str, Any]]:
-        sheet, (predictions, probabilities) = self.sheet, self._predictions(answers)
-        lines = pc.utf8_rtrim(sheet.lines.take(sheet.rows), "\n")
-        members = {"input": lines if sheet.lengths is None else listed(sheet.lengths, lines)}
+        parsed, (predictions, probabilities) = self.parsed, self._predictions(answers)
+        lines = pc.utf8_rtrim(parsed.lines.take(parsed.rows), "\n")
+        members = {"input": lines if parsed.lengths is None else listed(parsed.lengths, lines)}
         if self.lengths is not None:
             members["tokens"] = listed(self.lengths, self.fields)
         members["prediction"] = predictions
@@ -196,7 +195,7 @@ class TextRecords(Records):
         encoding, (lengths, values, probabilities, _) = self.predictor.encoding, answers
         target, kind = encoding.target, encoding.kind(encoding.target)
         grouped = kind == "set" or self.lengths is not None
-        if not len(self.sheet.rows):
+        if not len(self.parsed.rows):
             return pa.array([], pa.string()), None
         if kind == "set":
             present = values > 0.5
@@ -207,7 +206,7 @@ class TextRecords(Records):
         elif self.lengths is not None:
             lengths = self.lengths
         single = self.predictor.continues or (kind == "whole" and not grouped)
-        if len(values) != (len(self.sheet.rows) if single else lengths.sum()):
+        if len(values) != (len(self.parsed.rows) if single else lengths.sum()):
             wanted = "sentence" if single else "token"
             raise BrainpyError(f"the network's output does not have one sample for each {wanted}, as '{target}' has")
         shown = None if probabilities is None else pa.array(probabilities.astype(float).round(PROBABILITY_DIGITS))
@@ -219,12 +218,12 @@ class TextRecords(Records):
     def _appended(self, lines: pa.StringArray, numbers: np.ndarray, fields: Any) -> pa.StringArray:
         """Add a last column to some lines: after a tab, or after a blank in CoNLL lines that have no tab."""
         chosen, separator = lines.take(numbers), "\t"
-        if self.sheet.lengths is None:
+        if self.parsed.lengths is None:
             chosen = pc.utf8_rtrim(chosen, "\n")
         else:
             chosen = pc.ascii_rtrim_whitespace(chosen)
             separator = (
-                pc.if_else(pc.match_substring(chosen, "\t"), "\t", " ") if b"\t" in self.sheet.block.text else " "
+                pc.if_else(pc.match_substring(chosen, "\t"), "\t", " ") if b"\t" in self.parsed.block.text else " "
             )
         mask = np.zeros(len(lines), bool)
         mask[numbers] = True

@@ -16,8 +16,8 @@ from brainpy.data.preprocessing import Preprocessing
 from brainpy.data.ragged import Stream, positions
 from brainpy.data.readers.text import fitting
 from brainpy.data.readers.text.encoding import UNKNOWN_WORD, TextEncoding, indices_of
-from brainpy.data.readers.text.lines import Sheet, commonest
-from brainpy.data.readers.text.options import Layout, TextOptions, read_streams
+from brainpy.data.readers.text.lines import ParsedBlock, commonest
+from brainpy.data.readers.text.options import TextLayout, TextOptions, read_streams
 from brainpy.data.readers.text.prediction import TextPredictor
 from brainpy.data.readers.text.tokens import Tokens
 from brainpy.data.source import (
@@ -111,24 +111,24 @@ class TextSource(ChunkedSource, FittedSource):
     def scan(self, names: Collection[str], only_these: bool) -> Iterator[SequenceIndex]:
         self.start_scan()
         encoding, self._names, self._chunk_origins = self._encoding, list(names), []
-        self._widths = encoding.unlabelled_widths(names, self._first_sheet(encoding)) if only_these else None
+        self._widths = encoding.unlabelled_widths(names, self._first_block(encoding)) if only_these else None
         counts = {name: np.zeros(len(encoding.vocabularies[name]) + 1, int) for name in names}
         kept, chunk_bounds, total = [], [], 0
-        for sheet, sentences, part in self._map(self._encode, encoding):
+        for parsed, sentences, part in self._map(self._encode, encoding):
             if not len(sentences):
                 continue
             part.keys = numbers = np.arange(total, total + len(sentences))
-            offset = sheet.block.offset
+            offset = parsed.block.offset
             if opens := not total or offset - self._chunk_origins[-1][0] >= DEFAULT_CHUNK_SIZE:
-                self._chunk_origins.append((offset, sheet.block.first_line))
+                self._chunk_origins.append((offset, parsed.block.first_line))
                 chunk_bounds.append(total)
             total += len(sentences)
-            self._tally(sheet, sentences, part, counts)
+            self._tally(parsed, sentences, part, counts)
             if not self.paged:
                 kept.append(part)
             samples = {name: encoding.sample_counts(name, stream) for name, stream in part.streams.items()}
             lengths = samples.get(self.defining_stream or "", np.max([*samples.values()], axis=0))
-            locate = partial(_sentence_span, sheet, sentences)
+            locate = partial(_sentence_span, parsed, sentences)
             yield SequenceIndex(numbers, lengths, samples, np.zeros(int(opens), np.int64), locate)
         if not total:
             raise self._empty()
@@ -153,25 +153,25 @@ class TextSource(ChunkedSource, FittedSource):
             taken.streams[name] = self._encoding.samples(name, stream, self._dtype)
         return taken
 
-    def _draft(self, layout: Layout) -> tuple[Preprocessing, Sheet]:
+    def _draft(self, layout: TextLayout) -> tuple[Preprocessing, ParsedBlock]:
         """Return the preprocessing without its vocabularies, and the first rows of data."""
         streams = {name: given.stored() for name, given in self._given.items()}
         state: dict[str, Any] = {"layout": layout, "width": 0, "titles": [], "max_length": self.options.max_length}
         state |= {"streams": streams, "tokenizers": {}}
         draft = Preprocessing(self.reader_type, {}, {}, fitting.choose_target(self._given), state)
         encoding = TextEncoding(draft)
-        first = self._first_sheet(encoding)
+        first = self._first_block(encoding)
         # Sets may be empty, so a last column of them need not show in most rows.
         sets = [given.column for name, given in self._given.items() if encoding.kind(name) == "set"]
         width = int(first.widths.max()) if any(column < 0 for column in sets) else max([commonest(first.widths), *sets])
         draft.state.update(width=width, titles=first.titles)
         return draft, first
 
-    def _first_sheet(self, encoding: TextEncoding) -> Sheet:
+    def _first_block(self, encoding: TextEncoding) -> ParsedBlock:
         with reading(self.path, self.span) as file:
             for block in read_blocks(file.read, str(self.path), at_blank_lines=encoding.layout == "conll"):
-                if len((sheet := encoding.parse(block, self.options.header)).rows):
-                    return sheet
+                if len((parsed := encoding.parse(block, self.options.header)).rows):
+                    return parsed
         raise self._empty()
 
     def _empty(self) -> BrainpyError:
@@ -179,7 +179,7 @@ class TextSource(ChunkedSource, FittedSource):
 
     def _map(
         self,
-        function: Callable[[Sheet], Result],
+        function: Callable[[ParsedBlock], Result],
         encoding: TextEncoding,
         offset: int = 0,
         line: int = 1,
@@ -204,29 +204,30 @@ class TextSource(ChunkedSource, FittedSource):
             hint = "load a trained model, or give the stream a vocabularyFile or a tokenizer"
             raise BrainpyError(message, self._given[names[0]].block_span, hint)
 
-        def split(sheet: Sheet) -> tuple[dict[str, Tokens], np.ndarray | None]:
-            return encoding.tokens(encoding.columns(sheet, names), names), sheet.lengths
+        def split(parsed: ParsedBlock) -> tuple[dict[str, Tokens], np.ndarray | None]:
+            return encoding.tokens(encoding.columns(parsed, names), names), parsed.lengths
 
         return fitting.count_tokens(encoding, self._map(split, encoding), self.is_training)
 
-    def _check_first_label(self, first: Sheet, place: int, counts: Counter[str]) -> None:
+    def _check_first_label(self, first: ParsedBlock, place: int, counts: Counter[str]) -> None:
         """Refuse to guess whether a first row whose label is like no other is an example."""
-        if self.options.header is None and not first.titles:
-            label = first.column(place)[0].as_py()
-            if counts.total() >= MIN_LABELS_TO_DOUBT_TITLE and [each for each in counts if counts[each] == 1] == [
-                label
-            ]:
-                hint = "add header = true to the reader if it names the columns, or else header = false"
-                raise BrainpyError(f"only the first row has the label '{label}'", first.span(0), hint)
+        if self.options.header is not None or first.titles or counts.total() < MIN_LABELS_TO_DOUBT_TITLE:
+            return
+        label = first.column(place)[0].as_py()
+        if [each for each in counts if counts[each] == 1] == [label]:
+            hint = "add header = true to the reader if it names the columns, or else header = false"
+            raise BrainpyError(f"only the first row has the label '{label}'", first.span(0), hint)
 
-    def _encode(self, sheet: Sheet) -> tuple[Sheet, np.ndarray, Minibatch]:
-        """Return the sheet, `[sequences]` with the sentence that each is or is a piece of, and their indices."""
+    def _encode(self, parsed: ParsedBlock) -> tuple[ParsedBlock, np.ndarray, Minibatch]:
+        """Return the block, `[sequences]` with the sentence that each is or is a piece of, and their indices."""
         encoding = self._encoding
-        columns = encoding.columns(sheet, self._names, self._widths)
-        sentences, streams = encoding.cut(encoding.encode(columns, sheet.lengths, self._names), sheet)
-        return sheet, sentences, Minibatch(streams)
+        columns = encoding.columns(parsed, self._names, self._widths)
+        sentences, streams = encoding.cut(encoding.encode(columns, parsed.lengths, self._names), parsed)
+        return parsed, sentences, Minibatch(streams)
 
-    def _tally(self, sheet: Sheet, sentences: np.ndarray, part: Minibatch, counts: dict[str, np.ndarray]) -> None:
+    def _tally(
+        self, parsed: ParsedBlock, sentences: np.ndarray, part: Minibatch, counts: dict[str, np.ndarray]
+    ) -> None:
         """Count the indices of the training sequences, and report labels that the model does not have."""
         assert part.keys is not None
         trained = self.is_training(part.keys) if self.is_training else np.zeros(len(sentences), bool)
@@ -237,13 +238,13 @@ class TextSource(ChunkedSource, FittedSource):
             refused = bool((unseen & is_trained).any())
             if refused or (unseen.any() and name not in self._warned):
                 at = int((unseen & is_trained if refused else unseen).argmax())
-                row = at if sheet.lengths is not None else int(sentences[positions(stream.lengths)[0][at]])
+                row = at if parsed.lengths is not None else int(sentences[positions(stream.lengths)[0][at]])
                 if refused:
                     hint = "add it to the vocabularyFile; for other classes than a loaded model's, rename the stream"
-                    raise BrainpyError(f"this label is none of the classes of '{name}'", sheet.span(row), hint)
+                    raise BrainpyError(f"this label is none of the classes of '{name}'", parsed.span(row), hint)
                 self._warned.add(name)
                 effect = "are left out" if self._encoding.kind(name) == "set" else "count as errors and add no loss"
-                log.warn(f"training had no such label for '{name}'; such labels {effect}", sheet.span(row))
+                log.warn(f"training had no such label for '{name}'; such labels {effect}", parsed.span(row))
 
     def _rates(self, name: str, counts: dict[str, np.ndarray]) -> np.ndarray | None:
         """Return `[words]`: how often training is to read each word of a stream as unknown."""
@@ -275,5 +276,5 @@ class TextSource(ChunkedSource, FittedSource):
         return Stream(stream.lengths, np.where(replaced, encoding.vocabularies[name].index(UNKNOWN_WORD), indices))
 
 
-def _sentence_span(sheet: Sheet, sentences: np.ndarray, sequence: int) -> Span:
-    return sheet.sentence_span(int(sentences[sequence]))
+def _sentence_span(parsed: ParsedBlock, sentences: np.ndarray, sequence: int) -> Span:
+    return parsed.sentence_span(int(sentences[sequence]))

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from brainpy import extras
-from brainpy.data.readers.text.lines import bytes_of, lengths_of
+from brainpy.data.ragged import bytes_of
+from brainpy.data.readers.text.lines import lengths_of
 from brainpy.data.readers.text.options import TextStreamOptions
 from brainpy.errors import BrainpyError, Span
 
@@ -38,7 +39,7 @@ def split(fields: pa.StringArray, kind: str) -> Tokens:
     else:
         if kind == "set":
             fields = pc.utf8_trim_whitespace(pc.replace_substring(fields, ",", " "))
-        is_ascii = np.frombuffer(bytes_of(fields), np.uint8).max(initial=0) < 128
+        is_ascii = np.frombuffer(bytes_of(fields), np.uint8).max(initial=0) <= 0x7F
         lists = pc.ascii_split_whitespace(fields) if is_ascii else pc.utf8_split_whitespace(fields)
         lengths, tokens = np.diff(lists.offsets.to_numpy()), lists.values
         if (empty := lengths_of(fields) == 0).any():
