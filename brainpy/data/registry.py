@@ -141,7 +141,8 @@ def open_reader(
         )
         shuffling, truncation = shuffling_for(source.defaults), _truncation_length(block, given, not name, shuffle)
         packing = Packing(given.frame_mode and not never, truncation, source.defaults.drop_short and not never)
-    holdout = block.read(HoldoutOptions) if block.get("validationShare") else HoldoutOptions()
+    mentioned = block.get("validationShare") or "validationonly" in block.contents.values
+    holdout = block.read(HoldoutOptions) if mentioned else HoldoutOptions()
     if holdout.validation_only and (training or not holdout.validation_share):
         message = "validationOnly needs a validationShare above 0, and is not for the reader that trains"
         raise BrainpyError(message, holdout.span("validation_only"))

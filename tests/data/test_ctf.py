@@ -1,5 +1,6 @@
 import logging
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,6 +124,27 @@ def test_short_whole_numbers_among_others():
     write("d.ctf", "|x " + " ".join(texts))
     settings = "readerType = CNTKTextFormatReader ; file = d.ctf ; input = { x = { dim = 1209 ; format = dense } }"
     assert sweep(bound(settings, {"x": 1209}), "x") == [[list(map(float, texts))]]
+
+
+def test_an_id_of_64_bits_is_written_as_it_was_read(cli):
+    ids = [2**64 - 1, 10**19, 2**63, 7]
+    write("d.ctf", "".join(f"{each:020} |x 1 2\n" for each in ids))
+    write(
+        "c.cntk",
+        f"""command = W ; W = {{
+            action = write ; outputPath = out ; writeSequenceKey = true ; format = {{ sequencePrologue = "%k\\s" }}
+            BrainScriptNetworkBuilder = {{ x = Input {{2}} ; z = Pass (x) ; outputNodes = (z) }}
+            reader = {{ {STREAMS} }}
+        }}""",
+    )
+    assert cli("c.cntk").status == 0
+    assert [int(line.split()[0]) for line in Path("out.z").read_text().splitlines()] == ids
+
+
+@pytest.mark.parametrize("key", [2**64, 2**64 + 10**19, 2 * 10**19 - 1, 10**20 - 1, 10**20])
+def test_an_id_past_64_bits_is_refused(key):
+    with pytest.raises(BrainpyError, match=r"d.ctf:2:1: error: a sequence id has at most 20 digits and 64 bits"):
+        opened(f"0 |x 1 2 |y\n{key} |x 1 2 |y\n")
 
 
 def test_whole_numbers_of_every_length():

@@ -50,6 +50,12 @@ def test_the_parts_are_disjoint_and_whole(either_way):
     assert sweep(bound(f"{CTF}{settings} ; validationOnly = true", {"x": 1}), "x") == held
 
 
+def test_validation_only_without_a_share_is_refused():
+    write("a.ctf", "|x 1\n")
+    with pytest.raises(BrainpyError, match="validationOnly needs a validationShare"):
+        bound(f"{CTF}validationOnly = true", {"x": 1})
+
+
 def test_too_little_data_is_refused():
     write("a.ctf", "|x 1\n")
     with pytest.raises(BrainpyError, match=r"leaves nothing for (validation|training): 'a.ctf' has 1 seq"):

@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 
 from brainpy.data.readers.images import source
 from brainpy.errors import BrainpyError
+from brainpy.files import Inputs, replacing, tracking
 from tests.data import naive
 from tests.data.support import bound, keys, messages, sweep, write
 
@@ -185,6 +186,16 @@ def test_ways_to_write_a_map_file(listed):
     reader = opened(listed=listed)
     np.testing.assert_array_equal(pixels(reader, 4, 6, 3), BGR)
     assert keys(reader) == [list(range(6))]
+
+
+def test_no_output_replaces_an_archive_of_images():
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        archive.write("pictures/0.png")
+    with tracking(Inputs()):
+        opened(listed="all.zip@/pictures/0.png\t0\n")
+        with pytest.raises(BrainpyError, match="would replace an input"), replacing(Path("all.zip")) as temporary:
+            temporary.write_text("report")
+    assert zipfile.is_zipfile("all.zip")
 
 
 def test_images_join_a_text_file():

@@ -11,7 +11,8 @@ import kaldiio
 import numpy as np
 import pytest
 
-from brainpy.data import registry, source
+from brainpy.config import load_config
+from brainpy.data import InputSpec, open_reader, registry, source
 from brainpy.data.order import CLibraryRandom
 from brainpy.data.readers.speech import htk
 from brainpy.data.readers.speech import source as speech
@@ -99,6 +100,17 @@ def test_every_mode_gives_each_frame_once_with_its_neighbours_and_label(seed, sm
             [np.hstack([dense(each.streams[name].samples) for name in "xy"]) for each in minibatches]
         )
         assert sorted(found.tolist()) == expected
+
+
+def test_validation_keeps_the_short_minibatch_that_training_drops():
+    corpus(np.random.default_rng(0), count=14)
+    write("reader.cntk", f"reader = {{\n{HTK}\nminibatchMode = full ; validationShare = 0.5\n}}")
+    block = load_config(["reader.cntk"]).block("reader")
+    reader = open_reader(block, dtype=np.float32, seed=None, shuffle="config", training=True)
+    reader.bind([InputSpec("x", 2)])
+    size = min(reader.sweep_samples, reader.held_out.sweep_samples) - 3
+    assert len(sweep(reader, "x", size)) == size
+    assert len(sweep(reader.held_out, "x", size)) == reader.held_out.sweep_samples
 
 
 def test_damaged_files_give_the_same_data_or_a_message():

@@ -301,6 +301,22 @@ def test_pieces_of_a_pipe_give_every_row_back_as_it_came(rows, separator, size):
     assert [cell for frame in frames for cell in frame.cells(1).to_pylist()] == [row[1].strip() for row in rows]
 
 
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_without_a_header_no_row_of_a_later_piece_is_taken_for_a_title(size):
+    rows = ["1,a,2", ",b,", "3,c,4", ",,", ",|d e,", "5,f,6"] * 3
+    text = "\n".join([*rows[:4], "", *rows[4:], ""]).encode()
+    frames = list(stream_frames(Trickle(text, size), "t", CsvOptions(header=False), ["0", "1"]))
+    assert [frame.lines()[0] for frame in frames] == [None] * len(frames)
+    assert [line for frame in frames for line in frame.lines()[1].to_pylist()] == rows
+    assert [cell for frame in frames for cell in frame.cells(1).to_pylist()] == [row.split(",")[1] for row in rows]
+
+
+@pytest.mark.parametrize("size", [1, 12])
+def test_without_a_header_a_later_piece_must_be_as_wide_as_the_first(size):
+    with pytest.raises(BrainpyError, match="t:3:1: error: this row has 2 columns"):
+        list(stream_frames(Trickle(b"1,a,2\n3,b,4\n5,c\n", size), "t", CsvOptions(header=False), []))
+
+
 def test_a_bad_line_in_a_later_piece_has_its_number():
     text = 'x,y\n1,"a\nb"\n' + "1,a\n" * 70 + "1,a,b\n"
     with pytest.raises(BrainpyError, match="t:74:1: error: this row has 3 columns"):

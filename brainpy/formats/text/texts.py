@@ -71,10 +71,9 @@ def row_ends(cells: np.ndarray, starts: np.ndarray) -> Texts:
 # Arrays are made from buffers because `pa.array` and `pa.scalar` import pandas wherever it is installed.
 
 
-def _integers(numbers: np.ndarray) -> pa.Int64Array:
-    return pa.Array.from_buffers(
-        pa.int64(), len(numbers), [None, pa.py_buffer(np.ascontiguousarray(numbers, np.int64))]
-    )
+def _integers(numbers: np.ndarray) -> pa.Array:
+    kind, dtype = (pa.uint64(), np.uint64) if numbers.dtype == np.uint64 else (pa.int64(), np.int64)
+    return pa.Array.from_buffers(kind, len(numbers), [None, pa.py_buffer(np.ascontiguousarray(numbers, dtype))])
 
 
 def _from_buffers(bounds: np.ndarray, data: np.ndarray | bytes) -> Texts:

@@ -79,6 +79,8 @@ class CsvPiece(NamedTuple):
     first_line: int
     more: bool
     """Whether further lines may close a quote that these leave open."""
+    repeats_first_row: bool
+    """Whether they begin with a copy of the table's first row, as all pieces do but the first."""
 
 
 class CsvTable:
@@ -121,7 +123,7 @@ class CsvTable:
         self._compile_patterns(keep_empty=piece is not None)
         self.rest = self._cut_open_row() if piece and piece.more and '"' in text else ""
         """The end of a piece, if a row begins there that goes on in the next."""
-        self.titles = [] if self._find_header(wanted) else self._skip_titles()
+        self.titles = [] if (piece and piece.repeats_first_row) or self._find_header(wanted) else self._skip_titles()
         """The cells and the place of each title line."""
         self.first_row = self.row(0)
         if not self.first_row:

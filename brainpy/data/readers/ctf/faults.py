@@ -59,10 +59,10 @@ def explain(line: Span, streams: Sequence[CtfStream], parsed: Collection[str], d
     if "\r" in text:
         return _at(line, text.index("\r"), 1, "lines end in a bare CR", "save the file with LF or CRLF line ends")
     head = text.partition("|")[0]
-    key = re.match(rf"[\x00-\x20]*[0-9]{{1,{MAX_DIGITS}}}(?![0-9])", head)
+    key = re.match(r"[\x00-\x20]*([0-9]+)", head)
+    if key and (len(key[1]) > MAX_DIGITS or int(key[1]) >= 2**64):
+        return _at(line, key.start(1), len(key[1]), f"a sequence id has at most {MAX_DIGITS} digits and 64 bits")
     if stray := _TOKEN.search(head, key.end() if key else 0):
-        if stray[0].isdigit() and len(stray[0]) > MAX_DIGITS:
-            return _at(line, stray.start(), len(stray[0]), f"a sequence id has at most {MAX_DIGITS} digits")
         message = f"expected a field such as |name, not {shortened(stray[0])!r}"
         return _at(line, stray.start(), len(stray[0]), message, _LINE_FORM)
 

@@ -12,7 +12,7 @@ from brainpy.data.ragged import Samples, SparseRows, pointers_of, take_ranges
 from brainpy.data.readers.numbers import MAX_DIGITS, leading_integers, parse_floats, uint64_view
 from brainpy.data.source import StreamSpec
 
-NEWLINE, SPACE, HASH, COLON, BAR = b"\n #:|"
+NEWLINE, SPACE, HASH, ZERO, COLON, BAR = b"\n #0:|"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,10 @@ def parse_lines(
     ids, digits = leading_integers(block.words, first)
     has_id = digits > 0
     remark = block.text[first] == HASH
-    junk = ((block.skip_blanks(first + digits) != block.head_ends) | (digits > MAX_DIGITS)) & ~remark
+    junk = (block.skip_blanks(first + digits) != block.head_ends) & ~remark
+    # An id past 64 bits has wrapped round, and so no longer starts with its first digit.
+    long = np.flatnonzero(digits >= MAX_DIGITS)
+    junk[long] |= (digits[long] > MAX_DIGITS) | (ids[long] // 10 ** (MAX_DIGITS - 1) != block.text[first[long]] - ZERO)
 
     openings = block.words[block.bars + 1]
     live = (openings.astype(np.uint8) != HASH) & ~remark[block.field_lines]

@@ -14,7 +14,7 @@ from brainpy.data.readers.text_file import listed_path
 from brainpy.data.text_blocks import read_whole
 from brainpy.errors import BrainpyError, Span
 from brainpy.extras import require
-from brainpy.files import user_path
+from brainpy.files import note_input, user_path
 
 _LINE = re.compile(
     r'(?:"?(?P<key>[0-9]{1,19})"? *\t+)?(?P<path>[^\t]*[^\t ,;])(?: *[\t,;]\s*| +)"?(?P<label>[0-9]{1,18})(\.0*)?"?'
@@ -101,6 +101,7 @@ class ImageMap:
     def _archive(self, path: Path, image: int) -> zipfile.ZipFile:
         with self._lock:
             if path not in self._archives:
+                note_input(path, self.span(image, "path"))
                 try:
                     self._archives[path] = zipfile.ZipFile(path)
                 except (OSError, zipfile.BadZipFile) as error:

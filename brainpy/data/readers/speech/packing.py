@@ -19,7 +19,7 @@ class FullMinibatches(Packing):
 
     def plan(self, epoch: EpochRequest) -> Iterator[FetchPlan]:
         total, size = epoch.timeline.sweep_samples, epoch.minibatch_size
-        if total <= size:
+        if total <= size or not self.drop_short:
             return plan_whole(epoch.slices(), size, epoch.at_once, drop_short=False)
         rest = total % size
         stretched = epoch.size + rest * ((epoch.size - 1) // (total - rest)) if epoch.size else total - rest

@@ -90,9 +90,10 @@ class Frame(ABC):
 
 
 class CsvFrame(Frame):
-    def __init__(self, table: CsvTable, given: CsvOptions) -> None:
-        table.header = self.has_header = given.header is not False
-        titles = table.first_row if table.header else list(map(str, range(len(table.first_row))))
+    def __init__(self, table: CsvTable, given: CsvOptions, repeats_first_row: bool = False) -> None:
+        self.has_header = given.header is not False
+        table.header = self.has_header or repeats_first_row
+        titles = table.first_row if self.has_header else list(map(str, range(len(table.first_row))))
         super().__init__(f"'{table.path}'", titles, table.separator, given.custom_decimal_point)
         self._table = table
 
@@ -104,7 +105,7 @@ class CsvFrame(Frame):
 
     def lines(self) -> tuple[str | None, pa.Array]:
         lines = self._table.lines()
-        return (lines[0].as_py(), lines[1:]) if self._table.header else (None, lines)
+        return lines[0].as_py() if self.has_header else None, lines[int(self._table.header) :]
 
     def values(self, position: int) -> list[Any]:
         return self.cells(position).to_pylist()
@@ -258,31 +259,31 @@ def _parquet(file: BufferedIOBase, origin: str) -> Iterator[Any]:
 
 
 def _csv_frames(blocks: Iterable[TextBlock], name: str, given: CsvOptions, names: Collection[str]) -> Iterator[Frame]:
-    """Parse blocks of lines. The first piece shows the layout, and its header is put before each later one."""
-    text, line, header = "", 1, None
+    """Parse blocks of lines. The first piece shows the layout, and its first row is put before each later one."""
+    text, line, first_row = "", 1, ""
 
     def parse(more: bool) -> tuple[CsvTable, CsvFrame]:
-        piece = CsvPiece((header or "") + text, line - (header or "").count("\n"), more)
+        piece = CsvPiece(first_row + text, line - first_row.count("\n"), more, bool(first_row))
         table = CsvTable(Path(name), None, given, names, piece)
-        return table, CsvFrame(table, given)
+        return table, CsvFrame(table, given, piece.repeats_first_row)
 
     for block in blocks:
         text += block.decoded()
+        may_be_title = not first_row and text.count("\n") < SAMPLED_LINES  # A slow pipe may have given no more so far.
         try:
             table, frame = parse(more=len(text) < MIN_BLOCK_BYTES)
-            lacking = frame.has_header and None in map(frame.find, names)
-            if lacking and header is None and text.count("\n") < SAMPLED_LINES:
-                continue  # A slow pipe may have given only a title so far.
         except BrainpyError:
-            if header is None and text.count("\n") < SAMPLED_LINES:
+            if may_be_title:
                 continue
             raise
+        if may_be_title and frame.has_header and None in map(frame.find, names):
+            continue
         yield frame
-        if header is None:
+        if not first_row:
             given = replace(given, skip_rows=0, custom_delimiter=table.separator)
-            header = f"{frame.lines()[0]}\n" if table.header else ""
+            first_row = table.lines()[0].as_py() + "\n"
         text, line = table.rest, line + text.count("\n") - table.rest.count("\n")
-    if header is None or text.strip():
+    if not first_row or text.strip():
         yield parse(more=False)[1]
 
 
