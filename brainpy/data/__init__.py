@@ -8,11 +8,13 @@ from brainpy.data.minibatch import BpttSegments, Minibatch, packed_size, shard
 from brainpy.data.ragged import SparseRows, Stream
 from brainpy.data.reader import InputSpec, Reader
 from brainpy.data.registry import open_reader
+from brainpy.data.source import ClassCounts
 from brainpy.data.threads import prefetch
 from brainpy.data.vocabulary import Vocabulary
 
 __all__ = [
     "BpttSegments",
+    "ClassCounts",
     "InputSpec",
     "Minibatch",
     "Reader",

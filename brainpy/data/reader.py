@@ -15,7 +15,7 @@ from brainpy.data.minibatch import Minibatch, StepLimit, check_equal_lengths
 from brainpy.data.order import Shuffling
 from brainpy.data.packing import EpochRequest, Packing
 from brainpy.data.preprocessing import Preprocessing
-from brainpy.data.source import DataSource, FittedSource, SequenceIndex, StreamSpec, reading
+from brainpy.data.source import ClassCounts, DataSource, FittedSource, SequenceIndex, StreamSpec, reading
 from brainpy.data.timeline import EpochSlice, Timeline
 from brainpy.errors import BrainpyError, Note, Span, nearest
 from brainpy.files import note_input
@@ -35,6 +35,8 @@ class InputSpec:
     """Inputs with the same dynamic axis must have equal lengths in every sequence."""
     span: Span | None = None
     limit: StepLimit | None = None
+    class_counts: ClassCounts | None = None
+    """Those of the class-based softmax whose labels it gives."""
 
 
 class Reader:
@@ -102,7 +104,7 @@ class Reader:
 
         Binding again to the same inputs costs nothing unless a file has changed.
         """
-        wanted = {(i.name, i.dim, i.sparse, i.axis, i.limit) for i in inputs}
+        wanted = {(i.name, i.dim, i.sparse, i.axis, i.limit, i.class_counts) for i in inputs}
         binding = (wanted, only_these, list(map(_stamp, self.files)))
         if binding == self._binding:
             return
@@ -226,6 +228,15 @@ class Reader:
         if spec.sparse and not stream.sparse:
             message = f"'{spec.name}' is a sparse input, which a dense stream cannot feed"
             raise BrainpyError(message, stream.span, "declare the input without sparse = true", declared)
+        scored, listed = spec.class_counts, stream.class_counts
+        if scored and listed and (scored.words < listed.words or scored.classes < listed.classes):
+            raise BrainpyError(
+                f"this scores {scored.words} words in {scored.classes} classes, "
+                f"but the reader's wordclass has {listed.words} in {listed.classes}",
+                scored.span or spec.span,
+                f"give the matrix of words {listed.words} columns, and the classes' scores {listed.classes} elements",
+                [Note("the reader names that file here", listed.span)],
+            )
 
     def _check_lengths(self, index: SequenceIndex, inputs: Sequence[InputSpec]) -> None:
         for spec in inputs:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BufferedReader
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,6 +28,14 @@ MAX_KEPT_FILE_BYTES = 128 << 20
 """A file of up to this many bytes is parsed once and kept, whatever the randomization window."""
 
 
+class ClassCounts(NamedTuple):
+    """The words and classes that a class-based softmax scores, or that a reader's labels for it can name."""
+
+    words: int
+    classes: int
+    span: Span | None
+
+
 @dataclass(frozen=True, slots=True)
 class StreamSpec:
     """A stream as the config or the file declares it."""
@@ -38,6 +46,7 @@ class StreamSpec:
     """Which part of the file it is, such as `|S0`."""
     span: Span | None
     dim_span: Span | None = None
+    class_counts: ClassCounts | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from brainpy import log
-from brainpy.errors import Diagnostics
+from brainpy.data import ClassCounts, InputSpec
+from brainpy.errors import BrainpyError, Diagnostics
 from tests.data.support import bound, keys, messages, sequences_of, sweep, write
 
 WORDS = ["</s>", "a", "<unk>", "b\u00a0c", "é"]
@@ -55,6 +56,19 @@ def test_language_model_words_labels_and_groups(seed):
         for key, labels in zip(minibatch.keys, sequences_of(minibatch, "y")):
             pieces[key] += [label[0] for label in labels]
     assert pieces == [each[1:] for each in sentences]
+
+
+def test_a_softmax_must_score_all_the_words_and_classes_of_the_list():
+    def bind(words, classes):
+        bound(LM, [InputSpec("y", 4, class_counts=ClassCounts(words, classes, None))])
+
+    write("classes", CLASSES)
+    write("text", "a a a")
+    bind(5, 3)
+    bind(6, 4)
+    for words, classes in ((5, 2), (4, 3)):
+        with pytest.raises(BrainpyError, match=f"{words} words in {classes} classes, but the reader's .* has 5 in 3"):
+            bind(words, classes)
 
 
 def test_noise_words_follow_the_counts():

@@ -19,7 +19,7 @@ from brainpy.data.ragged import Samples, SparseRows, Stream, chunk_numbers
 from brainpy.data.readers.sentences.blocks import SentenceBlocks, SentencePacking, WordNumbers
 from brainpy.data.readers.sentences.classes import WordClasses
 from brainpy.data.readers.text_file import TextFile, words_of
-from brainpy.data.source import MAX_DIM, DataSource, SequenceIndex, StreamSpec
+from brainpy.data.source import MAX_DIM, ClassCounts, DataSource, SequenceIndex, StreamSpec
 from brainpy.data.vocabulary import Vocabulary
 from brainpy.errors import BrainpyError
 from brainpy.files import note_input
@@ -99,7 +99,11 @@ class LmSource(DataSource):
         streams = {features.name: StreamSpec(self._dim, True, "words", features.span)}
         if self.labelled:
             dim = {"class": 4, "softmax": 1, "nce": 2 * (self._form.noise_number + 1)}[self._form.mode]
-            streams[labels.name] = StreamSpec(dim, False, f"next words, {self._form.mode}", labels.span)
+            origin, counts = f"next words, {self._form.mode}", None
+            if self._classes and self._form.mode == "class":
+                classes = self._classes.classes
+                counts = ClassCounts(len(classes), int(classes[-1]) + 1, self.given.span("wordclass"))
+            streams[labels.name] = StreamSpec(dim, False, origin, labels.span, class_counts=counts)
         return streams
 
     def scan(self, names: Collection[str], only_these: bool) -> Iterator[SequenceIndex]:
