@@ -16,6 +16,7 @@ from brainpy.data.readers.text_file import TextFile, words_of
 from brainpy.data.source import MAX_DIM, StreamSpec, check_dim, reading
 from brainpy.data.vocabulary import Vocabulary
 from brainpy.errors import BrainpyError, Note, suggest
+from brainpy.files import tracking
 
 
 @options("speech reader features")
@@ -105,6 +106,7 @@ class Features(ABC):
             raise self.scp.error(long.line, message)
         return utterances
 
+    @tracking(None)  # `locate` has noted these files, which may be very many.
     def read(self, utterances: Sequence[Utterance]) -> np.ndarray:
         """Return their frames end to end, as `[frames, frame_dim]` in single precision."""
         frames, end = np.empty((sum(each.frames for each in utterances), self.frame_dim), np.float32), 0
