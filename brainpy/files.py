@@ -7,7 +7,7 @@ Whatever reads a user's file calls `note_input`, as `read_text` does, and whatev
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -68,9 +68,11 @@ def same_file(first: Path, second: Path) -> bool:
 class Inputs:
     """Files that no output may replace, each with the place where the user named it. There may be millions."""
 
-    def __init__(self) -> None:
+    def __init__(self, paths: Iterable[Path] = ()) -> None:
         self.files: dict[Path, Span | None] = {}
         self._by_identity: dict[object, list[Path]] = {}
+        for path in paths:
+            self.add(path, None)
 
     def add(self, path: Path, span: Span | None) -> None:
         if (path := path.absolute()) not in self.files:
@@ -87,8 +89,8 @@ class Inputs:
         return os.path.isfile(path) and self.find(path) is not None
 
     def protect_from(self, output: Path, span: Span | None) -> None:
-        """Raise an error if `output` is one of the files."""
-        if os.path.isfile(output) and (found := self.find(output)):
+        """Raise an error if `output` is one of the files, which need not exist yet. A device loses nothing."""
+        if (os.path.isfile(output) or not os.path.exists(output)) and (found := self.find(output)):
             named = self.files[found]
             notes = [Note("it is named as an input here", named)] if named and named != span else []
             raise BrainpyError(f"writing '{output}' would replace an input", span, "choose another path", notes)

@@ -46,8 +46,11 @@ class Networks(ABC):
         """Return the network of the builder in scope, or else the model, using up no seeds and drawing no values."""
 
     @abstractmethod
-    def load(self, path: Path, span: Span | None = None) -> Network:
-        """Load a model. In a check, the network of an earlier command stands in for the model that it will train."""
+    def load(self, path: Path, span: Span | None = None, exact_sizes: bool = False) -> Network:
+        """Load a model. In a check, an earlier command's `stand_in` takes the place of a model that it will write.
+
+        With `exact_sizes`, the check waits for the file if that has inner sizes that are only estimates.
+        """
 
     @abstractmethod
     def for_inference(self, block: Block, reader: "Reader | None" = None) -> Network:
@@ -74,6 +77,8 @@ class Action:
     """Whether its files are for people, so that none can be meant as the input of another command."""
     edits_models: ClassVar[bool] = False
     """Whether it writes models with `formats.edited.save_edited`, and so may replace those of an earlier run."""
+    estimates_sizes: ClassVar[bool] = False
+    """Whether inner sizes of its `stand_in` may differ from the model's, so that later checks must be repeated."""
 
     def __init__(self, block: Block, run: RunSettings) -> None:
         self.block = block

@@ -9,8 +9,7 @@ from brainpy import log
 from brainpy.actions.base import Action, CommandResult, Networks
 from brainpy.actions.dump import write_nodes
 from brainpy.config import Block, Options, Value, option, options
-from brainpy.errors import BrainpyError, Note, Span
-from brainpy.files import same_file
+from brainpy.errors import BrainpyError, Span
 from brainpy.formats.edited import save_edited
 from brainpy.frontends import mel
 from brainpy.frontends.ndl import load_macros
@@ -35,18 +34,13 @@ class _Files:
 
     networks: Networks
     writing: bool
-    loaded: dict[Path, Span] = field(default_factory=dict)
     saved: dict[str, Network] = field(default_factory=dict)
     """By real path."""
 
     def load(self, path: Path, span: Span) -> Network:
-        if network := self.saved.get(os.path.realpath(path)):
-            return network
-        self.loaded.setdefault(path, span)
-        return self.networks.load(path, span)
+        return self.saved.get(os.path.realpath(path)) or self.networks.load(path, span, exact_sizes=True)
 
     def save(self, network: Network, path: Path, span: Span | None) -> None:
-        self._spare_inputs(path, span)
         self.saved[os.path.realpath(path)] = network
         if self.writing:
             initialize(network)
@@ -54,19 +48,11 @@ class _Files:
             log.info(f"Model with {len(network.nodes)} nodes saved as '{path}'.")
 
     def dump(self, network: Network, nodes: Sequence[Node], path: Path, span: Span, values: bool) -> None:
-        self._spare_inputs(path, span)
         if os.path.realpath(path) in self.saved:
             raise BrainpyError(f"writing '{path}' would replace the model saved there", span, "choose another path")
         if self.writing:
             initialize(network)
             write_nodes(nodes, path, span, values)
-
-    def _spare_inputs(self, path: Path, span: Span | None) -> None:
-        """Refuse to write a loaded model. The runner protects only files that exist, and this one may not yet."""
-        for other, place in self.loaded.items():
-            if same_file(path, other):
-                notes = [Note("it is loaded here", place)]
-                raise BrainpyError(f"writing '{path}' would replace an input", span, "choose another path", notes)
 
 
 class Edit(Action):

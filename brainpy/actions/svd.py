@@ -36,7 +36,7 @@ class SvdOptions(Options):
 
 
 class Svd(Action):
-    edits_models = True
+    edits_models = estimates_sizes = True
 
     def __init__(self, block: Block, run: RunSettings) -> None:
         super().__init__(block, run)
@@ -47,13 +47,24 @@ class Svd(Action):
         if self._regex and given.svd_config:
             log.warn("SVDConfig has no effect, since there is a nodeNameRegex", given.span("svd_config"))
         self.outputs = {given.output_model_path: given.span("output_model_path")}
+        self._stand_in: Network | None = None
 
     def check(self, networks: Networks) -> None:
-        """Check the patterns. The ranks depend on trained values, so no network stands in for the result."""
-        self._ratios(networks.load(self.options.model_path, self.options.span("model_path")))
+        """Check the patterns. The ranks depend on trained values, so the stand-in has the lowest that are possible."""
+        self._stand_in, given = None, self.options
+        network = copy_network(networks.load(given.model_path, given.span("model_path")))
+        for matrix in self._ratios(network):
+            rows, columns = matrix.dims[:2]
+            rank = min(rows, columns, given.aligned_size)
+            _substitute(network, matrix, np.zeros((rows, rank)), np.zeros((rank, columns)))
+        infer(network.nodes)
+        self._stand_in = network
+
+    def stand_in(self, path: Path, checked: Network | None) -> Network | None:
+        return self._stand_in
 
     def execute(self, networks: Networks) -> CommandResult:
-        given = self.options
+        self._stand_in, given = None, self.options
         network = copy_network(networks.load(given.model_path, given.span("model_path")))
         for matrix, ratio in self._ratios(network).items():
             left, right = _factors(matrix, ratio, given.aligned_size)

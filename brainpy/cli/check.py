@@ -35,7 +35,7 @@ def main(argv: Sequence[str]) -> None:
     for command in commands:
         if command.waits_for and not plan.diagnostics.errors:
             log.info(f"{command}: the rest is checked once '{command.waits_for}' has been written.")
-        elif command.network and not parsed.print_config:
+        elif command.network and not (command.waits_for or parsed.print_config):
             from brainpy.visualize.summary import summary
 
             table = summary(command.network)

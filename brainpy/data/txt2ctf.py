@@ -12,7 +12,7 @@ from pathlib import Path
 from brainpy.data.text_blocks import TextBlock, line_span, read_whole
 from brainpy.data.vocabulary import UNKNOWN, Vocabulary
 from brainpy.errors import CLOSE_MISS, BrainpyError, Span, nearest
-from brainpy.files import read_text, replacing, same_file
+from brainpy.files import Inputs, read_text, replacing, same_file
 
 STANDARD_INPUT = "<stdin>"
 
@@ -51,8 +51,8 @@ class Txt2CtfArguments:
 
 def convert(arguments: Txt2CtfArguments) -> None:
     """Write the CTF file, and with `build_maps` the word lists."""
-    if arguments.output and any(same_file(arguments.output, path) for path in (*arguments.input, *arguments.map)):
-        raise BrainpyError(f"'{arguments.output}' would be both read and overwritten")
+    if arguments.output:
+        Inputs([*arguments.input, *arguments.map]).protect_from(arguments.output, None)
     blocks = map(read_whole, arguments.input) if arguments.input else [_standard_input()]
     texts = [InputText(block.path, block.lines()) for block in blocks]
     paths = [next(first for first in arguments.map if same_file(first, path)) for path in arguments.map]

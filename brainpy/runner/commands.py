@@ -29,7 +29,7 @@ class Command:
     inputs: CommandInputs = field(default_factory=CommandInputs)
     network: Network | None = None
     waits_for: Path | None = None
-    """The file for which its check was put off."""
+    """The file without which its check is not complete."""
 
     def __str__(self) -> str:
         return f"Command {self.block.name}: {self.action_name}"

@@ -17,6 +17,7 @@ from brainpy.graph.node import Network
 from brainpy.ops.classification import name_classes
 from brainpy.ops.initialization import initialize
 from brainpy.ops.leaves import LearnableParameter
+from brainpy.runner.commands import Command
 from brainpy.runner.outputs import NotYetWritten
 from brainpy.runtime.settings import RunSettings
 from brainpy.training.checkpoints.files import ModelFiles
@@ -56,7 +57,7 @@ class ExecutingNetworks(Networks):
     def outline(self, block: Block) -> Network:
         return self._evaluate(block, None)[0] if registry.builder_key(block) else self.for_inference(block)
 
-    def load(self, path: Path, span: Span | None = None) -> Network:
+    def load(self, path: Path, span: Span | None = None, exact_sizes: bool = False) -> Network:
         return self.cache.loaded.pop(path, None) or self._read(path, span)
 
     def for_inference(self, block: Block, reader: Reader | None = None) -> Network:
@@ -124,15 +125,17 @@ class CheckingNetworks(ExecutingNetworks):
         super().__init__(executing.run)
         self.seeds, self.cache = executing.seeds, executing.cache
         self.cache.loaded.clear()
-        self.earlier: dict[Action, Network | None] = {}
-        """The commands checked so far, with their networks."""
+        self.commands: list[Command] = []
+        """Those that have been checked, and last the one that is being checked."""
         self._commands_missing = commands_missing
         """Whether a command could not be read. It may be the one that writes a model which is missing."""
 
     def writer(self, path: Path) -> Action | None:
-        return next(
-            (action for action in reversed(self.earlier) if action.writes(path) and not action.writes_reports), None
-        )
+        return command.action if (command := self._writing_command(path)) else None
+
+    def _writing_command(self, path: Path) -> Command | None:
+        earlier = (each for each in reversed(self.commands[:-1]) if not each.action.writes_reports)
+        return next((each for each in earlier if each.action.writes(path)), None)
 
     def build(self, block: Block, reader: Reader | None = None) -> Network:
         network, self.seeds = self._evaluate(block, reader)
@@ -140,9 +143,13 @@ class CheckingNetworks(ExecutingNetworks):
             initialize(network)
         return network
 
-    def load(self, path: Path, span: Span | None = None) -> Network:
-        if (writer := self.writer(path)) and (stand_in := writer.stand_in(path, self.earlier[writer])):
-            return stand_in
+    def load(self, path: Path, span: Span | None = None, exact_sizes: bool = False) -> Network:
+        if (writer := self._writing_command(path)) and (stand_in := writer.action.stand_in(path, writer.network)):
+            current, is_exact = self.commands[-1], not (writer.action.estimates_sizes or writer.waits_for)
+            if is_exact or not exact_sizes:
+                current.inputs.add_future(path, span)
+                current.waits_for = current.waits_for if is_exact else path
+                return stand_in
         note_input(path, span)
         self.cache.loaded[path] = self.cache.loaded.get(path) or self._read(path, span)
         return self.cache.loaded[path]

@@ -17,7 +17,7 @@ from brainpy.runtime.settings import LogOptions
 _SNIFFED_BYTES = 16
 _DONE = "Successfully finished at "
 _SETTING = re.compile(r"""(?:\b(\w++)[ \t]*+=[ \t]*+)?(?:"([^"\n]*)"|(?<=[= \t])([^\s"=;,{}\[\]()]+))""")
-_INPUT_KEY = re.compile(r"(?!output|done)\w*(file|path)", re.IGNORECASE)
+_INPUT_KEY = re.compile(r"(?!output|done|confusion)\w*(file|path)", re.IGNORECASE)
 
 
 class NotYetWritten(Exception):
@@ -39,6 +39,10 @@ class CommandInputs(Inputs):
         super().add(path, span)
         if self.is_pending(path):
             raise NotYetWritten(path)
+
+    def add_future(self, path: Path, span: Span | None) -> None:
+        """Add a file that an earlier command will write, and that this check can do without."""
+        super().add(path, span)
 
 
 def named_inputs(top: TopLevel) -> Inputs:
@@ -64,13 +68,18 @@ def visible_inputs(command: Block, trains: bool) -> Inputs:
 def _named_in(values: Iterable[Value]) -> Inputs:
     """Take the values of keys such as `file` and `modelPath`, and strings without a key, as after `include`."""
     named = Inputs()
+
+    def add(text: str, span: Span) -> None:
+        if os.path.isfile(path := user_path(text)):  # Any other text may be no path at all.
+            named.add(path, span)
+
     for value in values:
         for part in value.parts:
             if not value.is_block and _INPUT_KEY.fullmatch(value.key):
-                named.add(user_path(part.string), part.span)
+                add(part.string, part.span)
             for match in _SETTING.finditer(part.string) if value.is_block else ():
                 if (text := match[2] or match[3]) and (_INPUT_KEY.fullmatch(match[1]) if match[1] else match[2]):
-                    named.add(user_path(text), part.span_at(match.start(), len(match[0])))
+                    add(text, part.span_at(match.start(), len(match[0])))
     return named
 
 

@@ -90,6 +90,7 @@ class Plan:
         networks = CheckingNetworks(self.networks, self._commands_missing)
         for command in self.commands:
             command.network = command.waits_for = None
+            networks.commands.append(command)
             command.inputs.is_pending = networks.will_be_written
             try:
                 with self.diagnostics.collecting(), self.working_on(command, networks):
@@ -97,7 +98,6 @@ class Plan:
             except outputs.NotYetWritten as pending:
                 command.waits_for = pending.path
             command.inputs.is_pending = lambda path: False
-            networks.earlier[command.action] = command.network
         for command in self.commands:
             with self.diagnostics.collecting():
                 self._check_outputs(command)

@@ -61,6 +61,48 @@ def test_svd_refuses(command, keys, message):
     assert not Path("new").exists()
 
 
+PIPELINE = f"""
+modelPath = m
+reader = {{ readerType = CNTKTextFormatReader ; file = d.ctf ; input = {{ {STREAMS} }} }}
+SGD = {{ maxEpochs = 1 ; minibatchSize = 8 ; learningRatesPerSample = 0.1 }}
+Train = {{ action = train ; BrainScriptNetworkBuilder = {{ {CLASSIFIER} }} }}
+Shrink = {{ action = SVD ; outputModelPath = small.0 ; nodeNameRegex = W ; keepRatio = 1 ; alignedSize = 1 }}
+Retrain = {{ action = train ; modelPath = small }}
+Write = {{ action = write ; modelPath = small ; writer = {{ writerType = HTKMLFWriter ; p = {{ scpFile = p.scp }} }} }}
+Again = {{ action = SVD ; modelPath = small.0 ; outputModelPath = small.0 ; nodeNameRegex = W_U }}
+Edit = {{ action = edit ; editPath = e.mel }}
+"""
+
+
+@pytest.fixture
+def pipeline(cli):
+    Path("c.cntk").write_text(PIPELINE)
+    Path("d.ctf").write_text(DATA)
+    return cli
+
+
+@pytest.mark.parametrize("subcommand", [["check"], []])
+@pytest.mark.parametrize(
+    ("commands", "message"),
+    [("Retrain:Write", "lists 1 files, but the reader gives 8"), ("Again", "'small.0' would replace an input")],
+)
+def test_a_mistake_behind_svd_stops_the_first_command(pipeline, subcommand, commands, message):
+    Path("p.scp").write_text("only.htk\n")
+    status, log = pipeline(*subcommand, "c.cntk", f"command=Train:Shrink:{commands}")
+    assert status == 1 and message in log
+    assert not Path("m.0").exists()
+
+
+def test_commands_behind_svd_get_its_true_ranks(pipeline):
+    Path("p.scp").write_text("".join(f"{number}.htk\n" for number in range(8)))
+    Path("e.mel").write_text("m = LoadModel(small.0)\nV = Parameter(2, 3)\nextra = Times(V, z)\nSaveModel(m, edited)")
+    arguments = "c.cntk", "command=Train:Shrink:Edit:Retrain:Write"
+    status, log = pipeline("check", *arguments)
+    assert status == 0 and "W_U" not in log and log.count("the rest is checked once") == 3
+    assert pipeline(*arguments).status == 0
+    assert values("small")["W_U"].shape == (3, 3) and Path("7.htk").exists() and "V" in values("edited")
+
+
 def adapt(epochs, node="p", model="new"):
     return f"""action = adapt ; origModelFileName = m ; modelPath = {model} ; refNodeName = {node}
         SGD = {{ maxEpochs = {epochs} ; minibatchSize = 8 ; learningRatesPerSample = 0.1 ; momentumPerMB = 0

@@ -114,3 +114,10 @@ def test_columns_are_numbered_where_names_would_be_too_wide():
     header, first, *_ = str(ConfusionMatrix(tuple(letter * 50 for letter in "abc"), np.eye(3, dtype=int))).splitlines()
     assert header.split() == ["0", "1", "2", "recall"]
     assert first.split() == ["0", "a" * 50, "1", "0", "0", "100.0%"]
+
+
+def test_a_second_run_draws_the_confusion_matrix_again(cli):
+    write_job(FROZEN)
+    Path("confusion.svg").write_text("<svg/>")
+    outcome = cli("check", "job.cntk", "command=Train:Test")
+    assert outcome.status == 0, outcome.log
