@@ -2,9 +2,9 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -29,11 +29,9 @@ from brainpy.data.source import (
     StreamSpec,
     reading,
 )
-from brainpy.data.text_blocks import read_blocks
+from brainpy.data.text_blocks import TextBlock, read_blocks
 from brainpy.data.threads import map_in_threads
 from brainpy.errors import BrainpyError, Span
-
-Result = TypeVar("Result")
 
 DEFAULT_UNKNOWN_RATE = 0.01
 """Enough to train the unknown word where no word is rare, and too little to hinder learning the others."""
@@ -114,7 +112,7 @@ class TextSource(ChunkedSource, FittedSource):
         self._widths = encoding.unlabelled_widths(names, self._first_block(encoding)) if only_these else None
         counts = {name: np.zeros(len(encoding.vocabularies[name]) + 1, int) for name in names}
         kept, chunk_bounds, total = [], [], 0
-        for parsed, sentences, part in self._map(self._encode, encoding):
+        for parsed, sentences, part in map_in_threads(self._encode, self._blocks(encoding.layout)):
             if not len(sentences):
                 continue
             part.keys = numbers = np.arange(total, total + len(sentences))
@@ -138,8 +136,8 @@ class TextSource(ChunkedSource, FittedSource):
 
     def load(self, chunk: int) -> Minibatch:
         (offset, line), *later = self._chunk_origins[chunk : chunk + 2]
-        end = later[0][0] if later else None
-        parts = [part for _, _, part in self._map(self._encode, self._encoding, offset, line, end)]
+        blocks = self._blocks(self._encoding.layout, offset, line, later[0][0] if later else None)
+        parts = [part for _, _, part in map_in_threads(self._encode, blocks)]
         first, last = self.chunk_bounds[chunk : chunk + 2]
         if sum(len(part.streams[self._names[0]].lengths) for part in parts) != last - first:
             raise self.changed()
@@ -167,36 +165,23 @@ class TextSource(ChunkedSource, FittedSource):
         draft.state.update(width=width, titles=first.titles)
         return draft, first
 
-    def _first_block(self, encoding: TextEncoding) -> ParsedBlock:
+    def _blocks(
+        self, layout: TextLayout, offset: int = 0, line: int = 1, end: int | None = None
+    ) -> Iterator[TextBlock]:
+        """Read the file, or the part of it from an offset and its line on."""
         with reading(self.path, self.span) as file:
-            for block in read_blocks(file.read, str(self.path), at_blank_lines=encoding.layout == "conll"):
-                if len((parsed := encoding.parse(block, self.options.header)).rows):
-                    return parsed
+            file.seek(offset)
+            path, conll = str(self.path), layout == "conll"
+            yield from read_blocks(file.read, path, at_blank_lines=conll, offset=offset, first_line=line, end=end)
+
+    def _first_block(self, encoding: TextEncoding) -> ParsedBlock:
+        for block in self._blocks(encoding.layout):
+            if len((parsed := encoding.parse(block, self.options.header)).rows):
+                return parsed
         raise self._empty()
 
     def _empty(self) -> BrainpyError:
         return BrainpyError(f"'{self.path}' is empty: it has no text", self.span)
-
-    def _map(
-        self,
-        function: Callable[[ParsedBlock], Result],
-        encoding: TextEncoding,
-        offset: int = 0,
-        line: int = 1,
-        end: int | None = None,
-    ) -> Iterator[Result]:
-        """Apply a function to each block of the file, or of a part of it."""
-        with reading(self.path, self.span) as file:
-            file.seek(offset)
-            blocks = read_blocks(
-                file.read,
-                str(self.path),
-                at_blank_lines=encoding.layout == "conll",
-                offset=offset,
-                first_line=line,
-                end=end,
-            )
-            yield from map_in_threads(lambda block: function(encoding.parse(block, self.options.header)), blocks)
 
     def _count(self, encoding: TextEncoding, names: list[str]) -> dict[str, Counter[str]]:
         if not self.is_training:
@@ -204,10 +189,11 @@ class TextSource(ChunkedSource, FittedSource):
             hint = "load a trained model, or give the stream a vocabularyFile or a tokenizer"
             raise BrainpyError(message, self._given[names[0]].block_span, hint)
 
-        def split(parsed: ParsedBlock) -> tuple[dict[str, Tokens], np.ndarray | None]:
+        def split(block: TextBlock) -> tuple[dict[str, Tokens], np.ndarray | None]:
+            parsed = encoding.parse(block, self.options.header)
             return encoding.tokens(encoding.columns(parsed, names), names), parsed.lengths
 
-        return fitting.count_tokens(encoding, self._map(split, encoding), self.is_training)
+        return fitting.count_tokens(encoding, map_in_threads(split, self._blocks(encoding.layout)), self.is_training)
 
     def _check_first_label(self, first: ParsedBlock, place: int, counts: Counter[str]) -> None:
         """Refuse to guess whether a first row whose label is like no other is an example."""
@@ -218,9 +204,10 @@ class TextSource(ChunkedSource, FittedSource):
             hint = "add header = true to the reader if it names the columns, or else header = false"
             raise BrainpyError(f"only the first row has the label '{label}'", first.span(0), hint)
 
-    def _encode(self, parsed: ParsedBlock) -> tuple[ParsedBlock, np.ndarray, Minibatch]:
-        """Return the block, `[sequences]` with the sentence that each is or is a piece of, and their indices."""
+    def _encode(self, block: TextBlock) -> tuple[ParsedBlock, np.ndarray, Minibatch]:
+        """Return the rows, `[sequences]` with the sentence that each is or is a piece of, and their indices."""
         encoding = self._encoding
+        parsed = encoding.parse(block, self.options.header)
         columns = encoding.columns(parsed, self._names, self._widths)
         sentences, streams = encoding.cut(encoding.encode(columns, parsed.lengths, self._names), parsed)
         return parsed, sentences, Minibatch(streams)
