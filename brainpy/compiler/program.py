@@ -17,9 +17,10 @@ from brainpy.compiler.loops import delays
 from brainpy.compiler.loops.cell import evaluation_order
 from brainpy.compiler.loops.vjp import run_loops
 from brainpy.compiler.lowering import as_rows, lower
-from brainpy.compiler.passes.channels_last import to_channels_last
+from brainpy.compiler.passes.channels_last import PlainConvolution, to_channels_last
 from brainpy.compiler.passes.optimize_loops import fuse_gates, optimize_loops
 from brainpy.compiler.passes.output_layer import fuse_output_layers
+from brainpy.compiler.passes.pool_first import pool_first
 from brainpy.compiler.passes.primitives import Selected, layout_of
 from brainpy.compiler.passes.rewrite import rewrite
 from brainpy.compiler.targets import target_for
@@ -72,6 +73,7 @@ class Program:
         rewritten = rewrite(outputs, stateful)
         self._roots = rewritten.outputs
         self.totals_format = TotalsFormat(self._roots)
+        pool_first(self._roots)
         optimize_loops(self._roots)
         if not plain_gradients:
             fuse_gates(self._roots)
@@ -119,8 +121,9 @@ class Program:
 
     @property
     def repeats_well(self) -> bool:
-        """Whether it is as fast inside a loop over minibatches. On a CPU, convolutions are not."""
-        return not self.target.channels_last or not any(isinstance(node.op, Convolution) for node in self.nodes)
+        """Whether it is as fast inside a loop over minibatches. On a CPU, XLA's own convolutions are not."""
+        unusual = (isinstance(node.op, Convolution) and not isinstance(node.op, PlainConvolution) for node in self.nodes)
+        return not (self.target.channels_last and any(unusual))
 
     def parameters(self) -> dict[str, np.ndarray]:
         """Return the stored arrays that it reads. Scalar constants are not among them: they are compiled in."""

@@ -1,6 +1,7 @@
 """Convolution and its transpose, over any number of axes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -255,17 +256,19 @@ def _convolve(kernel: jax.Array, x: jax.Array, windows: list[Window], groups: in
 
 def _convolve_channels_last(kernel: jax.Array, x: jax.Array, windows: list[Window], groups: int) -> jax.Array:
     """Convolve `[*positions, channels]` to `[*counts, maps]`. The first window is still theirs."""
-    spatial = windows[1:]
-    image_axes = (0, x.ndim, *range(1, x.ndim))
-    kernel = kernel.reshape(-1, *(window.kernel for window in windows))
+    return convolve_images(kernel.reshape(-1, *(window.kernel for window in windows)), x[None], windows[1:], groups)[0]
+
+
+def convolve_images(kernel: jax.Array, x: jax.Array, windows: Sequence[Window], groups: int = 1) -> jax.Array:
+    """Slide `[maps, channels of a group, *taps]` kernels over `[images, *positions, channels]`."""
+    last = x.ndim - 1
+    image_axes = (0, last, *range(1, last))
     return jax.lax.conv_general_dilated(
-        x[None],
+        x,
         kernel.transpose(*range(2, kernel.ndim), 1, 0),
-        window_strides=[window.stride for window in spatial],
-        padding=[(window.lower, window.upper) for window in spatial],
-        rhs_dilation=[window.dilation for window in spatial],
-        dimension_numbers=jax.lax.ConvDimensionNumbers(
-            image_axes, (x.ndim, x.ndim - 1, *range(len(spatial))), image_axes
-        ),
+        window_strides=[window.stride for window in windows],
+        padding=[(window.lower, window.upper) for window in windows],
+        rhs_dilation=[window.dilation for window in windows],
+        dimension_numbers=jax.lax.ConvDimensionNumbers(image_axes, (last, last - 1, *range(last - 1)), image_axes),
         feature_group_count=groups,
-    )[0]
+    )

@@ -185,17 +185,12 @@ class BatchNormalization(Op):
         stored = jax.lax.stop_gradient([scope.updates.get(state.name, value.array) for state, value in states])
         run_mean, run_variance, seen = stored[0].reshape(shape), stored[1].reshape(shape), stored[2].reshape(())
 
-        samples = scope.over_workers(layout.count).astype(x.dtype)
-        count = jnp.maximum(samples * (node.size // math.prod(shape)), 1)
-        mean = scope.over_workers(_feature_sums(x, layout, shape)) / count
-        # The variance does not change with the centre, at the mean. Holding it still saves a pass of the gradient.
-        centre = jax.lax.stop_gradient(mean)
-        centred = x - centre
-        variance = scope.over_workers(_feature_sums(centred * centred, layout, shape)) / count
+        samples, mean, variance = _moments(shape, scope.training.workers, x, layout)
+        count = samples * (node.size // math.prod(shape))
 
         time_constant, blend_constant = self._time_constants(scope.training)
         share = _share_of_minibatch(time_constant, samples, seen)
-        run_mean += share * (centre - run_mean)
+        run_mean += share * (jax.lax.stop_gradient(mean) - run_mean)
         run_variance += share * (jax.lax.stop_gradient(variance) * count / jnp.maximum(count - 1, 1) - run_variance)
         for (state, value), new in zip(states, (run_mean, run_variance, seen + samples)):
             scope.updates[state.name] = new.reshape(value.array.shape)
@@ -205,8 +200,7 @@ class BatchNormalization(Op):
             blend = jnp.where(seen == 0, 0, 1 / (1 + samples / blend_constant))
             mean += blend * (run_mean - mean)
             inverse_deviation += blend * (jax.lax.rsqrt(run_variance + self.epsilon) - inverse_deviation)
-        gain = scale * inverse_deviation
-        return centred * gain + (bias - (mean - centre) * gain)
+        return _scale_around(x, mean, scale * inverse_deviation) + bias
 
     def _time_constants(self, training: TrainMode) -> tuple[float, float]:
         normalization, blend = training.normalization_time_constant, training.blend_time_constant
@@ -219,6 +213,52 @@ class BatchNormalization(Op):
 def _feature_sums(rows: jax.Array, layout: Layout, shape: tuple[int, ...]) -> jax.Array:
     within = tuple(axis for axis, size in enumerate(shape, 1) if size == 1)
     return layout.masked(rows.sum(within, keepdims=True)).sum(0)
+
+
+def _centred(x: jax.Array, mean: jax.Array) -> jax.Array:
+    """Subtract anew for each use. XLA would otherwise store the difference, which is slower than redoing it."""
+    return x - jax.lax.optimization_barrier(mean)
+
+
+def _moments_forward(shape: tuple[int, ...], workers: str | None, x: jax.Array, layout: Layout) -> Any:
+    """Compute the samples of all workers, and each feature's mean and variance, in one exchange (Chan et al.)."""
+    samples, repeats = layout.count.astype(x.dtype), x[0].size // math.prod(shape)
+    mean = _feature_sums(x, layout, shape) / jnp.maximum(samples * repeats, 1)
+    squares = _feature_sums(jnp.square(_centred(x, mean)), layout, shape)
+    if workers:
+        local = jnp.stack([jnp.broadcast_to(samples, shape), mean, squares])
+        counts, means, squares = jax.lax.all_gather(local, workers, axis=1)
+        samples = counts.sum(0).ravel()[0]
+        mean = (counts * means).sum(0) / jnp.maximum(samples, 1)
+        squares = (squares + repeats * counts * jnp.square(means - mean)).sum(0)
+    count = jnp.maximum(samples * repeats, 1)
+    return (samples, mean, squares / count), (x, layout, mean, count)
+
+
+def _moments_backward(shape: tuple[int, ...], workers: str | None, saved: Any, gradients: Any) -> Any:
+    x, layout, mean, count = saved
+    both = jnp.stack(gradients[1:]) / count
+    d_mean, d_variance = jax.lax.psum(both, workers) if workers else both
+    return layout.masked(d_mean + 2 * d_variance * _centred(x, mean)), None
+
+
+_moments = jax.custom_vjp(lambda *arguments: _moments_forward(*arguments)[0], nondiff_argnums=(0, 1))
+_moments.defvjp(_moments_forward, _moments_backward)
+
+
+@jax.custom_vjp
+def _scale_around(x: jax.Array, mean: jax.Array, gain: jax.Array) -> jax.Array:
+    return _centred(x, mean) * gain
+
+
+def _scale_around_backward(saved: Any, gradient: jax.Array) -> Any:
+    x, mean, gain = saved
+    axes = (0, *(axis for axis, size in enumerate(mean.shape, 1) if size == 1))
+    total, product = (each.sum(axes).reshape(mean.shape) for each in (gradient, gradient * _centred(x, mean)))
+    return gradient * gain, -gain * total, product
+
+
+_scale_around.defvjp(lambda *saved: (_scale_around.fun(*saved), saved), _scale_around_backward)
 
 
 def _share_of_minibatch(time_constant: float, samples: jax.Array, seen: jax.Array) -> jax.Array:

@@ -71,10 +71,8 @@ class Pooling(Pooled):
 
     def lower(self, node: Node, x: jax.Array) -> Any:
         windows = _moving(self.windows(node)[: -1 if self.image_layout == NHWC else None])
-        if self.is_maximum:
-            return _maxima(windows, x)
         for axis, window in windows:
-            x = _average(window, axis, x, self.pool_include_pad)
+            x = _maxima(window, axis, x) if self.is_maximum else _average(window, axis, x, self.pool_include_pad)
         return x
 
 
@@ -215,22 +213,56 @@ def _first_maxima(windows: Moving, x: jax.Array) -> jax.Array:
     return places
 
 
+def _maxima(window: Window, axis: int, x: jax.Array) -> jax.Array:
+    """Take each window's maximum along one axis. Only its first place gets the gradient."""
+    if _is_wide(window):
+        return _first_maximum(axis + 1, _gathered(window, axis, x, -math.inf))
+    return _narrow_maxima(window, axis, x)
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _maxima(windows: Moving, x: jax.Array) -> jax.Array:
-    for axis, window in windows:
-        if _is_wide(window):
-            x = _gathered(window, axis, x, -math.inf).max(axis + 1)
-        else:
-            x = reduce(jnp.maximum, _cells(window, axis, x, -math.inf))
-    return x
+def _first_maximum(axis: int, x: jax.Array) -> jax.Array:
+    return x.max(axis)
 
 
-@_maxima.defjvp
-def _maxima_jvp(windows: Moving, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    places = _first_maxima(windows, *primals)
-    return _maxima(windows, *primals), tangents[0].reshape(-1).at[places].get(
-        mode="promise_in_bounds", wrap_negative_indices=False
-    )
+@_first_maximum.defjvp
+def _first_maximum_jvp(axis: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    (x,), (tangent,) = primals, tangents
+    is_first = jax.lax.broadcasted_iota(jnp.int32, x.shape, axis) == x.argmax(axis, keepdims=True)
+    return x.max(axis), jnp.where(is_first, tangent, 0).sum(axis)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _narrow_maxima(window: Window, axis: int, x: jax.Array) -> jax.Array:
+    return reduce(jnp.maximum, _cells(window, axis, x, -math.inf))
+
+
+def _narrow_maxima_forward(window: Window, axis: int, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    best, *later = _cells(window, axis, x, -math.inf)
+    place = jnp.zeros(best.shape, jnp.int8)
+    for at, value in enumerate(later, 1):
+        best, place = jnp.maximum(best, value), jnp.where(value > best, at, place)
+    return jax.lax.optimization_barrier((best, place))
+
+
+def _narrow_maxima_backward(window: Window, axis: int, place: jax.Array, gradient: jax.Array) -> tuple[jax.Array]:
+    """Fill the padded input as `[strides, stride]`. Each stride lies in a few windows, so this needs no scatter."""
+    reach = -(-window.kernel // window.stride) - 1
+    strides = window.count + reach
+    padded = jax.lax.optimization_barrier([_padded(each, axis, reach, reach, 0) for each in (place, gradient)])
+    offset = jnp.arange(window.stride).reshape(-1, *[1] * (place.ndim - 1 - axis))
+
+    def from_window(back: int) -> jax.Array:
+        parts = (jax.lax.slice_in_dim(each, reach - back, reach - back + strides, axis=axis) for each in padded)
+        places, gradients = (jnp.expand_dims(part, axis + 1) for part in parts)
+        return jnp.where(places == offset + back * window.stride, gradients, 0)
+
+    filled = jax.lax.optimization_barrier(sum(map(from_window, range(reach + 1))))
+    joined = jax.lax.optimization_barrier(jax.lax.collapse(filled, axis, axis + 2))
+    return (_padded(joined, axis, -window.lower, window.lower + window.size - strides * window.stride, 0),)
+
+
+_narrow_maxima.defvjp(_narrow_maxima_forward, _narrow_maxima_backward)
 
 
 def _average(window: Window, axis: int, x: jax.Array, include_padding: bool) -> jax.Array:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from brainpy.compiler import winograd
+from brainpy.compiler.convolution import winograd
 from brainpy.compiler.passes.channels_last import WinogradConvolution
 from brainpy.ops.windows import Window
 from tests.compiler.support import Runner, assert_close, build, minibatch, sequences

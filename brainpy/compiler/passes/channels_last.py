@@ -6,13 +6,9 @@ layout is carried from one convolution to the next through everything between th
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
-
-from brainpy.compiler import winograd
+from brainpy.compiler.convolution import direct, winograd
 from brainpy.graph.node import Node, Op, Shape, reachable
 from brainpy.graph.values import LoweringContext, NodeValue
 from brainpy.ops.convolution import Convolution
@@ -22,18 +18,13 @@ from brainpy.ops.normalization import BatchNormalization
 from brainpy.ops.pooling import Pooling
 from brainpy.ops.shape_rules import with_rank
 from brainpy.ops.shapes import RowStack, TransposeDimensions
-from brainpy.ops.windows import NHWC, Window
-
-CHUNK = 16
-"""Samples in each part of a kernel's gradient."""
+from brainpy.ops.windows import NHWC
 
 
 class PlainConvolution(Convolution):
-    """The usual convolution of NHWC images, with the kernel's gradient summed over chunks of the minibatch.
+    """The usual convolution of NHWC images, with a faster gradient for the kernel."""
 
-    That gradient is a convolution with samples in the place of channels. Chunks are transposed for it within the
-    processor's cache, and XLA has a faster routine for so few channels; together that halves the time.
-    """
+    method: ClassVar[Any] = direct
 
     @staticmethod
     def suits(node: Node, operation: Convolution) -> bool:
@@ -43,48 +34,15 @@ class PlainConvolution(Convolution):
         return is_plain and slides and kernel.axis is None and x.axis is not None
 
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
-        plain = jax.vmap(partial(self.lower, node), (None, 0))
-        windows = self.windows(node)[1::-1]
-
-        def backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-            kernel, x = saved
-            (to_input,) = jax.linear_transpose(partial(plain, kernel), x)(gradient)
-            return _kernel_gradient(x, gradient, windows).reshape(kernel.shape), to_input
-
-        convolve = jax.custom_vjp(plain)
-        convolve.defvjp(lambda kernel, x: (plain(kernel, x), (kernel, x)), backward)
-        return convolve(*(value.array for value in inputs))
+        kernel, x = (value.array for value in inputs)
+        windows = self.windows(node)[::-1]
+        return self.method.convolve(kernel.reshape(-1, *(window.kernel for window in windows)), x, tuple(windows[1:]))
 
 
 class WinogradConvolution(PlainConvolution):
     """The same with fewer multiplications, for a program that has one core to itself."""
 
-    def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
-        kernel, x = (value.array for value in inputs)
-        windows = self.windows(node)[::-1]
-        return winograd.convolve(kernel.reshape(-1, *(window.kernel for window in windows)), x, tuple(windows[1:]))
-
-
-def _kernel_gradient(x: jax.Array, gradient: jax.Array, windows: list[Window]) -> jax.Array:
-    def part(first: Any, count: int) -> jax.Array:
-        images, gradients = (jax.lax.dynamic_slice_in_dim(rows, first, count) for rows in (x, gradient))
-        # Inside a loop, XLA is fast only if it is given exactly these layouts.
-        return jax.lax.conv_general_dilated(
-            images.transpose(3, 1, 2, 0),
-            gradients.transpose(1, 2, 0, 3),
-            window_strides=[window.dilation for window in windows],
-            padding=[(window.lower, window.upper) for window in windows],
-            rhs_dilation=[window.stride for window in windows],
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        )
-
-    chunks, odd = divmod(len(x), CHUNK)
-    total = jnp.zeros_like(gradient, shape=(x.shape[3], *(window.kernel for window in windows), gradient.shape[3]))
-    if odd:
-        total = part(chunks * CHUNK, odd)
-    if chunks:
-        total = jax.lax.fori_loop(0, chunks, lambda chunk, total: total + part(chunk * CHUNK, CHUNK), total)
-    return total.transpose(3, 0, 1, 2)
+    method = winograd
 
 
 def to_channels_last(roots: Iterable[Node], one_core: bool) -> None:

@@ -111,7 +111,8 @@ class CoreParallel:
     def _step(self, carried: tuple[State, Any], batch: DeviceBatch, inputs: StepInputs) -> Any:
         (state, carry), by_rows = carried, self._setup.learner.by_rows
         gradients, result = self._program.gradients(state.parameters, batch, inputs.key, carry, by_rows)
-        # Each exchange waits for every core, so all small gradients go in one.
+        # Each exchange waits for every core, so they all come at the end, and all small gradients go in one.
+        gradients = jax.lax.optimization_barrier(gradients)
         small = {name: gradients[name] for name in self._dense if name not in self._split}
         joined, unravel = ravel_pytree((small, result.totals))
         summed, totals = unravel(jax.lax.psum(joined, AXIS))

@@ -1,0 +1,1 @@
+"""Convolutions on a CPU, where they beat XLA's own."""

@@ -1,0 +1,74 @@
+"""XLA's convolution, with the kernel's gradient as a matrix product with the images' patches (im2col).
+
+XLA computes that gradient as a convolution with images in the place of channels, at a half to a tenth of this speed.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from brainpy.compiler.convolution.chunks import by_chunks, stored
+from brainpy.ops.convolution import convolve_images
+from brainpy.ops.windows import Window
+
+MIN_CHUNK_PIXELS = 512
+"""The inner size of each product. With fewer, adding up the products would take much of the time."""
+MIN_MAPS, CHANNEL_MULTIPLE = 24, 4
+"""XLA's fast routine takes no narrower result, and halves its speed for other numbers of channels. Zeros fill them up."""
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def convolve(kernel: jax.Array, x: jax.Array, windows: tuple[Window, ...]) -> jax.Array:
+    """Slide `[maps, channels, height, width]` kernels over `[images, height, width, channels]`."""
+    maps, channels = kernel.shape[:2]
+    spare = -channels % CHANNEL_MULTIPLE if channels > CHANNEL_MULTIPLE else 0
+    kernel = jnp.pad(kernel, [(0, max(0, MIN_MAPS - maps)), (0, spare), (0, 0), (0, 0)])
+    return convolve_images(kernel, jnp.pad(x, [(0, 0)] * 3 + [(0, spare)]), windows)[..., :maps]
+
+
+def _backward(windows: tuple[Window, ...], saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> Any:
+    kernel, x = saved
+    return _kernel_gradient(x, gradient, windows), _input_gradient(kernel, gradient, windows)
+
+
+convolve.defvjp(lambda kernel, x, windows: (convolve.fun(kernel, x, windows), (kernel, x)), _backward)
+
+
+def _input_gradient(kernel: jax.Array, gradient: jax.Array, windows: Sequence[Window]) -> jax.Array:
+    """Convolve the spread-out gradient with the mirrored kernel. Inside a loop, XLA is fast only in these layouts."""
+    return lax.conv_general_dilated(
+        gradient,
+        lax.optimization_barrier(kernel[..., ::-1, ::-1].transpose(2, 3, 0, 1)),
+        window_strides=(1, 1),
+        padding=[(window.extent - 1 - window.lower, window.extent - 1 - window.upper) for window in windows],
+        lhs_dilation=[window.stride for window in windows],
+        rhs_dilation=[window.dilation for window in windows],
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
+
+
+def _kernel_gradient(x: jax.Array, gradient: jax.Array, windows: Sequence[Window]) -> jax.Array:
+    """Compute `[maps, channels, height, width]` from NHWC images and the gradient of their convolution."""
+    channels, maps = x.shape[3], gradient.shape[3]
+
+    def chunk(is_new: jax.Array, images: jax.Array, gradients: jax.Array) -> tuple[None, jax.Array]:
+        return None, _patches(jnp.where(is_new, images, 0), windows) @ stored(gradients, -1, maps)
+
+    _, total = by_chunks(chunk, [x, gradient], -(-MIN_CHUNK_PIXELS // math.prod(gradient.shape[1:3])))
+    return total.reshape(*(window.kernel for window in windows), channels, maps).transpose(3, 2, 0, 1)
+
+
+def _patches(x: jax.Array, windows: Sequence[Window]) -> jax.Array:
+    """Arrange `[images, height, width, channels]` as `[kernel height * kernel width * channels, output pixels]`."""
+    edges = [(window.lower, window.upper, 0) for window in windows]
+    planes = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)]).transpose(3, 0, 1, 2)
+    for axis, window in zip((-1, -2), reversed(windows)):
+        planes, reach = lax.optimization_barrier(planes), (window.count - 1) * window.stride + 1
+        starts = range(0, window.extent, window.dilation)
+        planes = jnp.stack([lax.slice_in_dim(planes, at, at + reach, window.stride, axis) for at in starts])
+    return stored(planes, math.prod(planes.shape[:3]), -1)

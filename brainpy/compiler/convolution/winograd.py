@@ -1,0 +1,162 @@
+"""Convolution on one CPU core by Winograd's minimal filtering, F(4 x 4, r x r).
+
+An image is cut into overlapping tiles of `4 + r - 1` pixels a side. Between two linear transforms, a tile's
+convolution is one matrix product for each of its places: a quarter of the multiplications for 3 x 3 kernels, and a
+sixth for 5 x 5. The transforms' rounding errors are about ten times those of a direct sum.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from brainpy.compiler.convolution.chunks import by_chunks, stored
+from brainpy.ops.windows import Window
+
+TILE = 4
+"""Output pixels on a side of a tile. Larger tiles save few more multiplications and lose digits quickly."""
+POINTS = (0, 1, -1, 0.5, -2, -0.5, 2)
+"""Where the polynomials are evaluated, beside infinity. These keep the transforms' entries near 1."""
+MIN_CHANNELS = 12
+"""With fewer on either side, the transforms cost more than the products save."""
+CHUNK_ELEMENTS = 1 << 14
+"""Of the images that are transformed at once, so that the tiles stay in the core's cache."""
+MIN_CHUNK_TILES = 64
+"""The rows of each matrix product."""
+VECTOR = 8
+"""Channels are padded to a multiple of this, since they are the innermost loop of every transform."""
+
+
+class Transforms(NamedTuple):
+    """Along one axis, `y = output.T @ ((kernel @ w) * (image @ x))` correlates a tile `x` with `w`."""
+
+    image: np.ndarray
+    """`[TILE + r - 1, TILE + r - 1]`"""
+    kernel: np.ndarray
+    """`[TILE + r - 1, r]`"""
+    output: np.ndarray
+    """`[TILE + r - 1, TILE]`"""
+
+
+def suits(windows: Sequence[Window], channels: int, maps: int) -> bool:
+    """Tell whether this method is the faster one for these two windows."""
+    fits = all(w.stride == w.dilation == 1 and 3 <= w.kernel <= len(POINTS) + 2 - TILE <= w.count + 1 for w in windows)
+    return fits and min(channels, maps) >= MIN_CHANNELS
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+@partial(jax.jit, static_argnums=2)  # Layers of one shape are traced once.
+def convolve(kernel: jax.Array, x: jax.Array, windows: tuple[Window, ...]) -> jax.Array:
+    """Slide `[maps, channels, height, width]` kernels over `[images, height, width, channels]`."""
+    transforms, sizes = [_transforms(w.kernel) for w in windows], [w.count for w in windows]
+    weights = _transform_kernel(_kernel_transform(transforms), kernel.transpose(2, 3, 1, 0))
+
+    def chunk(_: jax.Array, images: jax.Array) -> tuple[jax.Array, None]:
+        tiles = _overlapping_tiles(images, transforms, [w.lower for w in windows], sizes)
+        return _assemble(tiles @ weights, transforms, sizes, len(kernel)), None
+
+    return by_chunks(chunk, [x], _chunk_size(sizes, len(kernel)))[0]
+
+
+@partial(jax.jit, static_argnums=0)
+def _backward(windows: tuple[Window, ...], saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> Any:
+    """The input's gradient is a convolution with the mirrored kernel, and its tiles give the kernel's gradient too."""
+    kernel, x = saved
+    transforms, sizes = [_transforms(w.kernel) for w in windows], [w.size for w in windows]
+    mirroring = _kernel_transform(transforms)[:, ::-1]
+    weights = _transform_kernel(mirroring, kernel.transpose(2, 3, 0, 1))
+
+    def chunk(is_new: jax.Array, gradients: jax.Array, images: jax.Array) -> tuple[jax.Array, jax.Array]:
+        tiles = _overlapping_tiles(gradients, transforms, [w.kernel - 1 - w.lower for w in windows], sizes)
+        d_weights = _adjoining_tiles(jnp.where(is_new, images, 0), transforms) @ tiles
+        return _assemble(tiles @ weights, transforms, sizes, x.shape[3]), d_weights
+
+    d_x, d_weights = by_chunks(chunk, [gradient, x], _chunk_size(sizes, x.shape[3]))
+    d_kernel = _transform_kernel(mirroring.T, d_weights)[:, : x.shape[3], : len(kernel)]
+    return d_kernel.transpose(2, 1, 0).reshape(kernel.shape), d_x
+
+
+convolve.defvjp(lambda kernel, x, windows: (convolve.fun(kernel, x, windows), (kernel, x)), _backward)
+
+
+@cache
+def _transforms(taps: int) -> Transforms:
+    """Derive them by Toom and Cook's method: evaluate two polynomials, multiply, and interpolate."""
+    points = POINTS[: TILE + taps - 2]
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    return Transforms(np.linalg.inv(evaluation(len(points) + 1)).T, evaluation(taps), evaluation(TILE))
+
+
+def _chunk_size(sizes: Sequence[int], channels: int) -> int:
+    tiles = math.prod(-(-size // TILE) for size in sizes)
+    return max(CHUNK_ELEMENTS // (math.prod(sizes) * channels), -(-MIN_CHUNK_TILES // tiles))
+
+
+def _kernel_transform(transforms: Sequence[Transforms]) -> np.ndarray:
+    """Combine both axes' into `[places, taps]`."""
+    return np.kron(transforms[0].kernel, transforms[1].kernel)
+
+
+def _transform_kernel(matrix: np.ndarray, kernel: jax.Array) -> jax.Array:
+    """Multiply `[..., channels, maps]` by the matrix along its leading axes, and pad the last two."""
+    padded = jnp.pad(kernel, [(0, 0)] * (kernel.ndim - 2) + [(0, -size % VECTOR) for size in kernel.shape[-2:]])
+    return stored(matrix.astype(kernel.dtype) @ stored(padded, matrix.shape[1], -1), -1, *padded.shape[-2:])
+
+
+def _combine(matrix: np.ndarray, arrays: Sequence[jax.Array], axis: int) -> jax.Array:
+    """Compute `matrix @ stack(arrays)` in one pass, as a new `axis`. XLA's products are slow for so few terms.
+
+    The arrays are read once for each row of the matrix, so a late axis keeps them in the fastest cache meanwhile.
+    """
+    columns = matrix.T.astype(arrays[0].dtype).reshape(len(arrays), -1, *[1] * (arrays[0].ndim - axis))
+    return sum(column * jnp.expand_dims(array, axis) for column, array in zip(columns, arrays))  # type: ignore[return-value]
+
+
+def _padded(x: jax.Array, before: Sequence[int], sizes: Sequence[int]) -> jax.Array:
+    """Pad or cut `[images, height, width, channels]` to these sizes, and to whole vectors of channels."""
+    edges = [(lower, size - lower - old, 0) for lower, size, old in zip(before, sizes, x.shape[1:3])]
+    return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, -x.shape[3] % VECTOR, 0)])
+
+
+def _overlapping_tiles(
+    x: jax.Array, transforms: Sequence[Transforms], before: Sequence[int], sizes: Sequence[int]
+) -> jax.Array:
+    """Transform the tiles of `[images, height, width, channels]` for outputs of `sizes`: `[places, tiles, channels]`."""
+    (rows, columns), (down, across) = (each.image for each in transforms), (TILE * -(-size // TILE) for size in sizes)
+    padded = _padded(x, before, (down + len(rows) - TILE, across + len(columns) - TILE))
+    images, height, width, channels = padded.shape
+    pixels = stored(padded, images, height, -1)
+    tiles = _combine(rows, [pixels[:, at : at + down - TILE + 1 : TILE] for at in range(len(rows))], 2)
+    tiles = stored(tiles, -1, len(rows), width, channels).swapaxes(0, 1)
+    tiles = _combine(columns, [tiles[:, :, at : at + across - TILE + 1 : TILE] for at in range(len(columns))], 1)
+    return stored(tiles, len(rows) * len(columns), -1, channels)
+
+
+def _assemble(tiles: jax.Array, transforms: Sequence[Transforms], sizes: Sequence[int], channels: int) -> jax.Array:
+    """Transform `[places, tiles, padded channels]` back into `[images, *sizes, channels]`."""
+    (rows, columns), (down, across) = (each.output for each in transforms), (TILE * -(-size // TILE) for size in sizes)
+    padded = tiles.shape[2]
+    tiles = stored(tiles, len(rows), len(columns), -1, padded)
+    pixels = _combine(columns.T, [tiles[:, at] for at in range(len(columns))], 2)
+    pixels = _combine(rows.T, list(stored(pixels, len(rows), -1, across * padded)), 1)
+    return stored(pixels, -1, down, across, padded)[:, : sizes[0], : sizes[1], :channels]
+
+
+def _adjoining_tiles(x: jax.Array, transforms: Sequence[Transforms]) -> jax.Array:
+    """Apply the transpose of `_assemble`, giving `[places, channels, tiles]`: XLA's fast product wants it so."""
+    (rows, columns), (down, across) = (each.output for each in transforms), (-(-n // TILE) for n in x.shape[1:3])
+    padded = _padded(x, (0, 0), (down * TILE, across * TILE))
+    pixels = stored(padded, -1, TILE, across, TILE, padded.shape[3])
+    pixels = stored(pixels.transpose(1, 3, 0, 2, 4), TILE * TILE, -1, padded.shape[3])
+    pixels = stored(pixels.mT, TILE, TILE, -1)  # In two steps, each has a long innermost loop.
+    tiles = stored(_combine(rows, list(pixels), 0), len(rows), TILE, -1)
+    tiles = _combine(columns, [tiles[:, at] for at in range(TILE)], 1)
+    return stored(tiles, len(rows) * len(columns), padded.shape[3], -1)
