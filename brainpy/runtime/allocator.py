@@ -1,6 +1,7 @@
-"""Keeping freed memory for reuse, in a process that brainpy owns."""
+"""Keeping freed memory for reuse, on huge pages, in a process that brainpy owns."""
 
 import ctypes
+import mmap
 import platform
 from typing import Any
 
@@ -24,17 +25,28 @@ def keep_freed_memory() -> None:
     global _glibc
     if platform.libc_ver()[0] == "glibc":
         _glibc = ctypes.CDLL(None)
-        _glibc.sbrk.restype = ctypes.c_size_t
+        _glibc.malloc.restype = ctypes.c_void_p
         for parameter, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, MAX_KEPT_FREE_BYTES)):
             _glibc.mallopt(parameter, value)
+        _ask_for_huge_pages(MAX_KEPT_FREE_BYTES - MAX_UNTRIMMED_GROWTH)
+
+
+def _ask_for_huge_pages(size: int) -> None:
+    """Extend the heap by addresses that Linux may back with huge pages. They take no memory until they are used."""
+    if start := _glibc.malloc(ctypes.c_size_t(size)):
+        _glibc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        _glibc.free(ctypes.c_void_p(start))
 
 
 def trim_if_grown() -> None:
-    """Hand the heap's holes back if it has grown. Call it while a call holds its workspace, so that this stays.
+    """Hand the heap's holes back if the peak has grown. Call it while a call holds its workspace, so that this stays.
 
     glibc often cannot reuse an aligned block for another of the same size, and then the old workspace lies idle.
     """
     global _trimmed_at
-    if _glibc and (end := _glibc.sbrk(0)) > _trimmed_at + MAX_UNTRIMMED_GROWTH:
-        _glibc.malloc_trim(0)
-        _trimmed_at = end
+    if _glibc:
+        import resource  # Windows has none.
+
+        if (peak := 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) > _trimmed_at + MAX_UNTRIMMED_GROWTH:
+            _glibc.malloc_trim(ctypes.c_size_t(MAX_KEPT_FREE_BYTES))
+            _trimmed_at = peak

@@ -12,12 +12,13 @@ import numpy as np
 from brainpy.compiler.axes import Measured
 from brainpy.compiler.batch import CarryIndex, DeviceBatch
 from brainpy.compiler.packing.buckets import AxisLengths, Bucket, BucketCache, RequiredSizes
+from brainpy.compiler.packing.lanes import assign_lanes
 from brainpy.compiler.packing.layout import Placed, place
 from brainpy.compiler.program import Program
 from brainpy.compiler.sparse import Entries
 from brainpy.compiler.xla import jit
-from brainpy.data import BpttSegments, Minibatch, SparseRows
-from brainpy.data.ragged import positions
+from brainpy.data import BpttSegments, Minibatch, SparseRows, shard
+from brainpy.data.ragged import offsets_of, positions, take_ranges
 from brainpy.graph.node import DEFAULT_AXIS, Node
 from brainpy.graph.values import OneHot
 
@@ -88,16 +89,18 @@ class Packer:
         batches = self._measure(minibatches, parameters)
         return self._fill(batches, batches.bucket(self.buckets), len(minibatches))
 
-    def pack_shards(
-        self, shards: Sequence[Minibatch], whole: StackedBatch, parameters: CurrentParameters
-    ) -> DeviceBatch:
-        """Pack equally many consecutive shards of each of `whole`'s minibatches, filled up as `whole` is."""
-        batches = self._measure(shards, parameters)
-        size = len(shards) // whole.count * len(whole.batch.samples)
-        stacked = self._fill(batches, batches.bucket(self.buckets), size)
+    def pack_shards(self, whole: StackedBatch, count: int, parameters: CurrentParameters) -> DeviceBatch:
+        """Divide each of `whole`'s minibatches into `count` shards, and pack those, filled up as `whole` is."""
+        divided = [_even_shards(minibatch, count) for minibatch in whole.minibatches]
+        batches = self._measure([part for parts, _ in divided for part in parts], parameters)
+        stacked = self._fill(batches, batches.bucket(self.buckets), count * len(whole.batch.samples))
+        firsts = offsets_of(np.array([len(order) for _, order in divided]))
+        sequences = np.concatenate([first + order for first, (_, order) in zip(firsts, divided)])
         layouts = {}
         for axis, placed in stacked.placed.items():
-            unsplit = whole.placed[axis].slots % whole.batch.layouts[axis].mask.shape[1]
+            lengths = whole.lengths[axis]
+            slots = take_ranges(whole.placed[axis].slots, offsets_of(lengths)[sequences], lengths[sequences])
+            unsplit = slots % whole.batch.layouts[axis].mask.shape[1]
             layouts[axis] = replace(placed.layout, unsplit_rows=placed.spread(unsplit, np.int32))
         return replace(stacked.batch, layouts=layouts)
 
@@ -262,6 +265,19 @@ class MeasuredBatches:
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _even_shards(minibatch: Minibatch, count: int) -> tuple[list[Minibatch], np.ndarray]:
+    """Return shards with nearly equal numbers of samples, and the numbers of their sequences, shard after shard.
+
+    Every shard is padded to the largest, and consecutive ones would differ by up to the length of a sequence.
+    """
+    lengths = minibatch.longest_lengths()
+    if minibatch.segments or lengths.min() == lengths.max():
+        return [shard(minibatch, part, count) for part in range(count)], np.arange(len(lengths))
+    owners = assign_lanes(lengths, count)[0]
+    chosen = [np.flatnonzero(owners == part) for part in range(count)]
+    return list(map(minibatch.select, chosen)), np.concatenate(chosen)
 
 
 def _take_similar(waiting: deque[Minibatch], source: Iterator[Minibatch], most: int, cores: int) -> list[Minibatch]:

@@ -131,7 +131,7 @@ class CoreParallel:
             return state
         segments = shard(first, 0, mesh.size).segments
         carry = mesh.replicate(self._program.initial_carry(segments.slot_count)) if segments else None
-        bundled = mesh.shard(jax.tree.map(lambda *parts: np.stack(parts), *map(Bundled.of, self._scatter(state))))
+        bundled = mesh.shard_parts(list(map(Bundled.of, self._scatter(state))))
         del state
 
         def parameters() -> Any:
@@ -154,8 +154,7 @@ class CoreParallel:
     def _sharded(self, group: StackedBatch, parameters: Any) -> DeviceBatch:
         """Pack the group's shards as `[devices, minibatches, ...]`."""
         devices, size = self._mesh.size, len(group.batch.samples)
-        shards = [shard(minibatch, k, devices) for minibatch in group.minibatches for k in range(devices)]
-        packed = self._setup.packer(devices).pack_shards(shards, group, parameters)
+        packed = self._setup.packer(devices).pack_shards(group, devices, parameters)
         return jax.tree.map(lambda x: x.reshape(size, devices, *x.shape[1:]).swapaxes(0, 1), packed)
 
     def _scatter(self, state: State) -> Iterator[State]:

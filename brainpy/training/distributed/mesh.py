@@ -27,6 +27,16 @@ class WorkerMesh:
             lambda x: jax.make_array_from_callback(x.shape, self._sharding, lambda index: x[index].copy()), stacked
         )
 
+    def shard_parts(self, parts: Sequence[Any]) -> Any:
+        """Do as `shard` does, for a list of each worker's arrays. Nothing is stacked on the host."""
+
+        def join(*entries: np.ndarray) -> jax.Array:
+            devices = self._sharding.mesh.devices.tolist()
+            copies = jax.device_put([entry[None] for entry in entries], devices, may_alias=False)
+            return jax.make_array_from_single_device_arrays((self.size, *entries[0].shape), self._sharding, copies)
+
+        return jax.tree.map(join, *parts)
+
     def replicate(self, arrays: Any) -> Any:
         """Give each worker a copy of these arrays."""
         return self.shard(jax.tree.map(lambda x: np.broadcast_to(x, (self.size, *x.shape)), arrays))
