@@ -107,13 +107,19 @@ class Action:
         self, reader: "Reader", nodes: Iterable[Node], *, computed: Iterable[Node] = (), only_these: bool = False
     ) -> None:
         """Open the reader for these input nodes, and check its data against them and what is `computed` from them."""
-        from brainpy.data import InputSpec
+        from brainpy.data import ClassCounts, InputSpec
         from brainpy.graph.analysis import step_limits
         from brainpy.ops.leaves import SparseInputValue
+        from brainpy.ops.word_classes import ClassBasedCrossEntropyWithSoftmax
 
         for path in reader.files:
             note_input(path, reader.span)
-        limits = step_limits(reachable(computed))
+        limits = step_limits(computed := reachable(computed))
+        class_counts = {
+            node.inputs[0]: ClassCounts(node.inputs[2].size // node.inputs[1].size, node.inputs[3].size, node.span)
+            for node in computed
+            if isinstance(node.op, ClassBasedCrossEntropyWithSoftmax)
+        }
         inputs = [
             InputSpec(
                 node.name,
@@ -122,6 +128,7 @@ class Action:
                 node.axis or DEFAULT_AXIS,
                 node.span,
                 limits.get(node.axis),
+                class_counts.get(node),
             )
             for node in dict.fromkeys(nodes)
         ]

@@ -71,6 +71,21 @@ def test_a_softmax_must_score_all_the_words_and_classes_of_the_list():
             bind(words, classes)
 
 
+def test_too_few_classes_are_refused_at_the_criterion(cli):
+    write("classes", CLASSES)
+    write("text", "a a a")
+    network = """x = Input {5} ; y = Input {4} ; h = LinearLayer {3} (x)
+        ce = ClassBasedCrossEntropyWithSoftmax (y, h, Parameter {3, 5}, LinearLayer {$count$} (h))
+        criterionNodes = (ce)"""
+    write(
+        "c.cntk",
+        f"""command = T ; T = {{ action = train ; BrainScriptNetworkBuilder = {{ {network} }}
+        SGD = {{ modelPath = m ; maxEpochs = 1 ; learningRatesPerSample = 0.1 }} ; reader = {{ {LM} }} }}""",
+    )
+    assert cli("check", "c.cntk", "count=3").status == 0
+    assert "c.cntk:2:14: error: this scores 5 words in 2 classes" in cli("c.cntk", "count=2").log
+
+
 def test_noise_words_follow_the_counts():
     write("classes", "0 6 a 0\n1 3 b 0\n2 1 c 0\n")
     write("text", "a b c\n" * 500)
