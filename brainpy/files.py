@@ -70,6 +70,8 @@ class Inputs:
 
     def __init__(self, paths: Iterable[Path] = ()) -> None:
         self.files: dict[Path, Span | None] = {}
+        self.lists: list[Callable[[Path], Span | None]] = []
+        """For each list of too many files to add, what finds the line that names an existing file."""
         self._by_identity: dict[object, list[Path]] = {}
         for path in paths:
             self.add(path, None)
@@ -90,8 +92,10 @@ class Inputs:
 
     def protect_from(self, output: Path, span: Span | None) -> None:
         """Raise an error if `output` is one of the files, which need not exist yet. A device loses nothing."""
-        if (os.path.isfile(output) or not os.path.exists(output)) and (found := self.find(output)):
-            named = self.files[found]
+        found = self.find(output) if os.path.isfile(output) or not os.path.exists(output) else None
+        listed = (line for find in self.lists if os.path.isfile(output) and (line := find(output)))
+        named = self.files[found] if found else next(listed, None)
+        if found or named:
             notes = [Note("it is named as an input here", named)] if named and named != span else []
             raise BrainpyError(f"writing '{output}' would replace an input", span, "choose another path", notes)
 
@@ -122,6 +126,12 @@ def note_input(path: Path, span: Span | None = None) -> None:
     """Say that a user's file is about to be read."""
     if (inputs := _tracked.get()) is not None:
         inputs.add(path, span)
+
+
+def note_listed_inputs(find: Callable[[Path], Span | None]) -> None:
+    """Say that a list's files are about to be read. `find` gives the line that names an existing file, if any does."""
+    if (inputs := _tracked.get()) is not None:
+        inputs.lists.append(find)
 
 
 def read_text(path: Path, span: Span | None = None, errors: str = "strict") -> str:

@@ -198,6 +198,26 @@ def test_no_output_replaces_an_archive_of_images():
     assert zipfile.is_zipfile("all.zip")
 
 
+def test_no_output_replaces_a_listed_image(cli):
+    write("map.txt", MAP)
+    write(
+        "c.cntk",
+        """command = W ; W = {
+            action = write ; outputPath = $out$
+            BrainScriptNetworkBuilder = { x = Input {48} ; png = Pass (x) ; outputNodes = (png) }
+            reader = { readerType = ImageReader ; file = map.txt
+                x = { width = 4 ; height = 4 ; channels = 3 } ; y = { labelDim = 3 } }
+        }""",
+    )
+    before = Path("pictures/4.png").read_bytes()
+    for arguments in (["out=pictures/../pictures/4"], ["out=r", "stderr=pictures/4.png"]):
+        log = cli("c.cntk", *arguments).log
+        assert "would replace an input" in log and "map.txt:5:1" in log
+    assert Path("pictures/4.png").read_bytes() == before
+    write("pictures/other.png", "old")
+    assert cli("c.cntk", "out=pictures/other").status == 0
+
+
 def test_images_join_a_text_file():
     write("map.txt", MAP)
     write("targets.ctf", "".join(f"|t {number}\n" for number in range(6)))

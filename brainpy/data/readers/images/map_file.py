@@ -14,7 +14,7 @@ from brainpy.data.readers.text_file import listed_path
 from brainpy.data.text_blocks import read_whole
 from brainpy.errors import BrainpyError, Span
 from brainpy.extras import require
-from brainpy.files import note_input, user_path
+from brainpy.files import note_input, note_listed_inputs, same_file, user_path
 
 _LINE = re.compile(
     r'(?:"?(?P<key>[0-9]{1,19})"? *\t+)?(?P<path>[^\t]*[^\t ,;])(?: *[\t,;]\s*| +)"?(?P<label>[0-9]{1,18})(\.0*)?"?'
@@ -61,12 +61,23 @@ class ImageMap:
         return self._span(number, indent + entry.start(part), len(entry[part]))
 
     def check_files_exist(self) -> None:
+        """Refuse a missing image, and keep outputs off the others, which are known by their inodes."""
+        inodes = np.zeros(len(self.keys), np.uint64)
         for image in range(len(self.keys)):
             path, member = self._location(image)
             try:
-                self._archive(path, image).getinfo(member) if member else path.stat()
+                if member:
+                    self._archive(path, image).getinfo(member)
+                else:
+                    inodes[image] = _inode(path)
             except (OSError, ValueError, KeyError):
                 raise self._missing(image) from None
+
+        def find(path: Path) -> Span | None:
+            alike = np.flatnonzero(inodes == _inode(path)).tolist()
+            return next((self.span(at, "path") for at in alike if same_file(path, self._location(at)[0])), None)
+
+        note_listed_inputs(find)
 
     def decode(self, image: int, grey: bool) -> np.ndarray:
         """Return `[height, width, channels]` of bytes, in BGR order."""
@@ -116,3 +127,7 @@ class ImageMap:
         return BrainpyError(
             f"there is no file '{path}'", self.span(image, "path"), None if path.is_absolute() else hint
         )
+
+
+def _inode(path: Path) -> int:
+    return path.stat().st_ino % 2**64  # On Windows it can have 128 bits.
