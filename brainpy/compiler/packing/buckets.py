@@ -36,6 +36,8 @@ class AxisLengths:
     """`[minibatches, sequences]`, with zeros for absent sequences."""
     looped: bool
     padded: bool
+    expected_rows: int = 0
+    """What later minibatches may need, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,8 @@ class BucketCache:
             typical = np.quantile(totals, TYPICAL_QUANTILE)
             rows += min(totals.max() - typical, typical / 2)
         exact = headroom == 1 and rows == totals.max() > FEW_ROWS
-        return AxisBucket(int(rows) if exact else _round_up(headroom * rows), lanes, steps, bound * need.padded)
+        rows = max(int(rows) if exact else _round_up(headroom * rows), need.expected_rows)
+        return AxisBucket(rows, lanes, steps, bound * need.padded)
 
 
 def _rows_needed(lengths: np.ndarray, lanes: int, fixed_steps: bool) -> int:

@@ -93,7 +93,8 @@ class Packer:
         """Divide each of `whole`'s minibatches into `count` shards, and pack those, filled up as `whole` is."""
         divided = [_even_shards(minibatch, count) for minibatch in whole.minibatches]
         batches = self._measure([part for parts, _ in divided for part in parts], parameters)
-        stacked = self._fill(batches, batches.bucket(self.buckets), count * len(whole.batch.samples))
+        expected = {axis: _rows_of_shard(whole, axis, count) for axis in whole.placed}
+        stacked = self._fill(batches, batches.bucket(self.buckets, expected), count * len(whole.batch.samples))
         firsts = offsets_of(np.array([len(order) for _, order in divided]))
         sequences = np.concatenate([first + order for first, (_, order) in zip(firsts, divided)])
         layouts = {}
@@ -203,10 +204,10 @@ class MeasuredBatches:
         table[: len(self.counts)][np.arange(sequences) < self.counts[:, None]] = self.measured.lengths[axis]
         return table
 
-    def bucket(self, buckets: BucketCache) -> Bucket:
+    def bucket(self, buckets: BucketCache, expected_rows: Mapping[str, int] | None = None) -> Bucket:
         axes, most = self.program.axes, int(self.counts.max())
         needs = {
-            axis: AxisLengths(self.table(axis, len(self.counts), most), axis in axes.looped, axis in axes.padded)
+            axis: AxisLengths(self.table(axis, len(self.counts), most), axis in axes.looped, axis in axes.padded, expected_rows[axis] if expected_rows else 0)
             for axis in axes.used
         }
         entries = {name: max(len(part.indices) for part in parts) for name, parts in self.sparse.items()}
@@ -278,6 +279,13 @@ def _even_shards(minibatch: Minibatch, count: int) -> tuple[list[Minibatch], np.
     owners = assign_lanes(lengths, count)[0]
     chosen = [np.flatnonzero(owners == part) for part in range(count)]
     return list(map(minibatch.select, chosen)), np.concatenate(chosen)
+
+
+def _rows_of_shard(whole: StackedBatch, axis: str, count: int) -> int:
+    """Estimate a shard's rows for any minibatch of `whole`'s bucket. Even shards differ by part of a short sequence."""
+    lengths = whole.lengths[axis]
+    unevenness = int(np.quantile(lengths, 0.25)) // 2 if np.ptp(lengths) else 0
+    return -(-whole.placed[axis].layout.mask.shape[1] // count) + unevenness
 
 
 def _take_similar(waiting: deque[Minibatch], source: Iterator[Minibatch], most: int, cores: int) -> list[Minibatch]:
