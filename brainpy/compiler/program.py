@@ -22,6 +22,7 @@ from brainpy.compiler.passes.optimize_loops import fuse_gates, optimize_loops
 from brainpy.compiler.passes.output_layer import fuse_output_layers
 from brainpy.compiler.passes.pool_first import pool_first
 from brainpy.compiler.passes.primitives import Selected, layout_of
+from brainpy.compiler.passes.repeated_tokens import share_token_products
 from brainpy.compiler.passes.rewrite import rewrite
 from brainpy.compiler.targets import target_for
 from brainpy.compiler.xla import current_platform
@@ -79,6 +80,8 @@ class Program:
             fuse_gates(self._roots)
         if self.target.one_core:
             fuse_output_layers(self._roots)
+        if self.target.platform == "cpu" and not plain_gradients:
+            share_token_products(self._roots, training)
         if self.target.channels_last:
             to_channels_last(self._roots, self.target.one_core)
         self.nodes = reachable(self._roots)
@@ -122,8 +125,8 @@ class Program:
     @property
     def repeats_well(self) -> bool:
         """Whether it is as fast inside a loop over minibatches. On a CPU, XLA's own convolutions are not."""
-        unusual = (isinstance(node.op, Convolution) and not isinstance(node.op, PlainConvolution) for node in self.nodes)
-        return not (self.target.channels_last and any(unusual))
+        convolutions = [node.op for node in self.nodes if isinstance(node.op, Convolution)]
+        return not self.target.channels_last or all(isinstance(op, PlainConvolution) for op in convolutions)
 
     def parameters(self) -> dict[str, np.ndarray]:
         """Return the stored arrays that it reads. Scalar constants are not among them: they are compiled in."""

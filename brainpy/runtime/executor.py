@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from brainpy import compiler
 from brainpy.compiler import Packed, Packer, Program, Result, StackedBatch, TrainMode
@@ -16,6 +15,7 @@ from brainpy.data import Minibatch, prefetch
 from brainpy.graph.analysis import multiplications
 from brainpy.graph.node import Network, Node
 from brainpy.runtime import chunking
+from brainpy.runtime.cores import CORES, on_cores, shared_by_cores
 from brainpy.runtime.device import core_devices
 
 Parameters = Mapping[str, Any]
@@ -133,7 +133,7 @@ class Executor:
 
         def calls() -> Iterator[tuple[tuple[Sequence[Minibatch], StackedBatch], Any]]:
             carry = program.initial_carry(first.segments.slot_count) if program.stateful and first.segments else None
-            copies = cache(lambda cores: resident if cores == 1 else jax.device_put(resident, _on_cores(cores)))
+            copies = cache(partial(shared_by_cores, resident))
             # Length programs run while packing, and another thread would not have this one's device and precision.
             ahead = not program.length_programs and (chunked or not isinstance(minibatches, Sequence))
             for whole, group in prefetch(packed()) if ahead else packed():
@@ -156,7 +156,7 @@ class Executor:
             if cores == 1:
                 return compiler.jit(self._forward(self.program, select))
             program = self.program.for_platform("core")
-            return _divided(self._forward(program, select), _on_cores(cores).mesh)
+            return _divided(self._forward(program, select), cores)
 
         return for_cores
 
@@ -202,21 +202,14 @@ class Executor:
         return sum(map(size, self.program.outputs))
 
 
-def _on_cores(cores: int) -> NamedSharding:
-    """Return the placement of an array of which so many CPU cores each have all."""
-    return NamedSharding(Mesh(np.array(core_devices()[:cores]), ("cores",)), PartitionSpec())
-
-
-def _divided(forward: Callable[..., Any], mesh: Any) -> Callable[..., Any]:
+def _divided(forward: Callable[..., Any], cores: int) -> Callable[..., Any]:
     """Compile `forward(parameters, None, batches, count)` so that each core takes an equal run of the group."""
-    whole, divided = PartitionSpec(), PartitionSpec("cores")
 
     def part(parameters: Parameters, carry: None, batches: Any, count: Any) -> Any:
         size = len(batches.samples)
-        return forward(parameters, carry, batches, (count - size * jax.lax.axis_index("cores")).clip(0, size))
+        return forward(parameters, carry, batches, (count - size * jax.lax.axis_index(CORES)).clip(0, size))
 
-    mapped = jax.shard_map(part, mesh=mesh, in_specs=(whole, whole, divided, whole), out_specs=divided, check_vma=False)
-    return compiler.jit(mapped, "core")
+    return on_cores(part, cores, divided=[False, False, True, False])
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

@@ -19,7 +19,7 @@ from brainpy.ops.windows import Window
 MIN_CHUNK_PIXELS = 512
 """The inner size of each product. With fewer, adding up the products would take much of the time."""
 MIN_MAPS, CHANNEL_MULTIPLE = 24, 4
-"""XLA's fast routine takes no narrower result, and halves its speed for other numbers of channels. Zeros fill them up."""
+"""XLA's fast routine takes no fewer maps, and is half as fast for other numbers of channels. Zeros fill them up."""
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

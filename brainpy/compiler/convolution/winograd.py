@@ -129,7 +129,7 @@ def _padded(x: jax.Array, before: Sequence[int], sizes: Sequence[int]) -> jax.Ar
 def _overlapping_tiles(
     x: jax.Array, transforms: Sequence[Transforms], before: Sequence[int], sizes: Sequence[int]
 ) -> jax.Array:
-    """Transform the tiles of `[images, height, width, channels]` for outputs of `sizes`: `[places, tiles, channels]`."""
+    """Transform `[images, height, width, channels]` into the `[places, tiles, channels]` for outputs of `sizes`."""
     (rows, columns), (down, across) = (each.image for each in transforms), (TILE * -(-size // TILE) for size in sizes)
     padded = _padded(x, before, (down + len(rows) - TILE, across + len(columns) - TILE))
     images, height, width, channels = padded.shape

@@ -207,7 +207,12 @@ class MeasuredBatches:
     def bucket(self, buckets: BucketCache, expected_rows: Mapping[str, int] | None = None) -> Bucket:
         axes, most = self.program.axes, int(self.counts.max())
         needs = {
-            axis: AxisLengths(self.table(axis, len(self.counts), most), axis in axes.looped, axis in axes.padded, expected_rows[axis] if expected_rows else 0)
+            axis: AxisLengths(
+                self.table(axis, len(self.counts), most),
+                axis in axes.looped,
+                axis in axes.padded,
+                expected_rows[axis] if expected_rows else 0,
+            )
             for axis in axes.used
         }
         entries = {name: max(len(part.indices) for part in parts) for name, parts in self.sparse.items()}

@@ -1,7 +1,8 @@
 """Decoding on the host: cutting the work into calls of few shapes, and reading the hypotheses from their results."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +11,13 @@ import numpy as np
 from brainpy import compiler, log
 from brainpy.data import Minibatch
 from brainpy.errors import BrainpyError, Span
+from brainpy.runtime.cores import CORES, MAX_COPIED_BYTES, on_cores, shared_by_cores
 from brainpy.runtime.decoding.context import ContextProgram
 from brainpy.runtime.decoding.graph import DecoderGraph
 from brainpy.runtime.decoding.options import DEFAULT_LENGTH, TOKENS_PER_SOURCE_STEP, DecodingOptions
 from brainpy.runtime.decoding.search import Candidates, Jobs, Starts, TokenSearch, candidate_count
 from brainpy.runtime.decoding.step import Stepper
+from brainpy.runtime.device import core_devices
 from brainpy.runtime.executor import pipelined
 
 DEFAULT_ROWS = 256
@@ -28,6 +31,8 @@ MIN_VALUES_PER_STEP = 2048
 MIN_STEPS = 16
 MAX_EXCESS = 16
 """A compiled program serves again unless it has room for this many times the sources that there are."""
+MIN_CORE_ROWS = 8
+"""The hypotheses that a CPU core takes at least. With fewer, a step only waits for its weights to be read."""
 
 
 class Hypothesis(NamedTuple):
@@ -49,6 +54,8 @@ class _Sizes(NamedTuple):
     source_steps: int
     prompt_steps: int
     jobs: int
+    cores: int = 1
+    """The CPU cores among which the lanes and the jobs are divided."""
 
 
 class Decoder:
@@ -69,11 +76,13 @@ class Decoder:
     ) -> None:
         self.graph, self.options, self.start, self.end, self._span = graph, options, start, end, span
         self._max_lanes = max(1, rows // options.width)
+        size = sum(array.nbytes for array in graph.parameters().values())
+        self._most_copies = MAX_COPIED_BYTES // max(1, size)
         self._programs: dict[bool, ContextProgram] = {}
         self._known: list[_Sizes] = []
         self._resident: dict[str, jax.Array] = {}
         self._prepare = compiler.jit(self._contexts, static_argnums=0)
-        self._search = compiler.jit(self._results, static_argnums=0)
+        self._search = cache(self._compile_search)
 
     def check(self, prompt: Sequence[int]) -> None:
         """Refuse a prompt that cannot be decoded."""
@@ -107,6 +116,7 @@ class Decoder:
                 sizes = self._sizes(lengths, position, samples, reads_prompts=bool(positions.any()))
                 batch = program.pack(sources and next(sources.split([begin, end])), opening, stored)
                 starts, losses = self._starts(sizes, stored, batch, opening, position, lengths)
+                shared = shared_by_cores((stored, starts), sizes.cores)
                 for job in range(0, (end - begin) * samples, sizes.jobs):
                     numbers = np.arange(job, min(job + sizes.jobs, (end - begin) * samples))
                     # The longest sources go first, so that the lanes fall idle together.
@@ -116,12 +126,12 @@ class Decoder:
                         _padded((first + begin * samples + numbers[order]) % 2**32, sizes.jobs, np.uint32),
                         len(numbers),
                     )
-                    results = self._search(
-                        sizes, stored, starts, jobs, np.uint32(self.options.seed if seed is None else seed)
-                    )
-                    yield (order, numbers // samples, position), (results, losses)
+                    results = self._search(sizes)(*shared, jobs, np.uint32(self.options.seed if seed is None else seed))
+                    yield (order, numbers // samples, position, sizes), (results, losses)
 
-        for (order, start, position), (results, losses) in pipelined(calls()):
+        for (order, start, position, sizes), (results, losses) in pipelined(calls()):
+            by_job = np.arange(sizes.jobs).reshape(sizes.cores, -1).T.ravel()[: len(order)]
+            results = jax.tree.map(partial(np.take, indices=by_job, axis=0), results)
             hypotheses = self._hypotheses(results, len(order), self._prompt_losses(losses, position)[start[order]])
             yield from (hypotheses[index] for index in np.argsort(order))
 
@@ -202,7 +212,8 @@ class Decoder:
             fits = all(map(int.__le__, need, known)) and bool(known.prompt_steps) == reads_prompts
             if fits and known.lanes <= 2 * need.lanes and math.prod(known[1:3]) <= MAX_EXCESS * math.prod(need[1:3]):
                 return known
-        self._known.append(need._replace(lanes=lanes, jobs=room))
+        cores = max(1, min(len(core_devices()), lanes, lanes * beams // MIN_CORE_ROWS, self._most_copies))
+        self._known.append(need._replace(lanes=lanes + -lanes % cores, jobs=room + -room % cores, cores=cores))
         return self._known[-1]
 
     def _starts(
@@ -228,11 +239,20 @@ class Decoder:
     def _contexts(self, sizes: _Sizes, stored: Any, batch: Any, prompts: Any, positions: Any) -> Any:
         return self._program(bool(sizes.prompt_steps)).run(stored, batch, prompts, positions, sizes.source_steps)
 
-    def _results(self, sizes: _Sizes, stored: Any, starts: Starts, jobs: Jobs, seed: Any) -> Candidates:
-        stepper = Stepper(self.graph, stored, sizes.lanes, self.options.width)
-        return TokenSearch(stepper, self.options, self.end, int(self._limits(sizes.source_steps, 0))).run(
-            starts, jobs, seed
-        )
+    def _compile_search(self, sizes: _Sizes) -> Callable[..., Candidates]:
+        cores, steps = sizes.cores, int(self._limits(sizes.source_steps, 0))
+
+        def search(stored: Any, starts: Starts, jobs: Jobs, seed: Any) -> Candidates:
+            stepper = Stepper(self.graph, stored, sizes.lanes // cores, self.options.width)
+            return TokenSearch(stepper, self.options, self.end, steps).run(starts, jobs, seed)
+
+        def search_part(stored: Any, starts: Starts, jobs: Jobs, seed: Any) -> Candidates:
+            """Take every so many jobs, so that each core has long and short ones."""
+            core = jax.lax.axis_index(CORES)
+            start, number = (array.reshape(-1, cores)[:, core] for array in jobs[:2])
+            return search(stored, starts, Jobs(start, number, (jobs.count - core + cores - 1) // cores), seed)
+
+        return compiler.jit(search) if cores == 1 else on_cores(search_part, cores, divided=[False] * 4)
 
     def _prompt_losses(self, losses: np.ndarray | None, positions: np.ndarray) -> np.ndarray:
         if losses is None:

@@ -22,6 +22,7 @@ from brainpy.graph.loops import Loop, schedule
 from brainpy.graph.node import Dependence
 from brainpy.graph.values import static
 from brainpy.ops.dropout import Dropout
+from brainpy.runtime.cores import MAX_COPIED_BYTES
 from brainpy.training.distributed.data_parallel import sparse_sums
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
 from brainpy.training.learner import State
@@ -33,8 +34,6 @@ MIN_USES = 24
 """How often a shard uses the average parameter. Each core reads all of them, and exchanges all their gradients."""
 MIN_SEQUENCES = 6
 """In a shard of a recurrent network. A step with fewer lanes only waits for its weights to be read."""
-MAX_COPIED_BYTES = 1 << 30
-"""Each further core holds a copy of the parameters and of their gradients."""
 MIN_SPLIT_SIZE = 1 << 15
 """A smaller parameter is updated by every core, which is quicker than two exchanges."""
 
