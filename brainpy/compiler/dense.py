@@ -1,8 +1,13 @@
-"""Products of a minibatch's rows with a weight matrix, arranged for XLA's fastest routine on a CPU."""
+"""Products of a minibatch's rows with a weight matrix, arranged for the device's fastest routine."""
+
+from dataclasses import dataclass
 
 import jax
 from jax import Array
 from jax.lax import optimization_barrier
+
+from brainpy.compiler.targets import Target
+from brainpy.graph.values import static
 
 MIN_ROWS, MIN_COLUMNS = 256, 128
 """With fewer rows, or with both sides of the matrix narrower, copying an operand costs what it gains."""
@@ -21,6 +26,28 @@ def matrix_gradient(rows: Array, gradient: Array, platform: str) -> Array:
     if not _copying_pays(len(rows), (rows.shape[1], gradient.shape[1]), platform):
         return rows.T @ gradient
     return _transposed_times(rows, gradient) if rows.size <= gradient.size else _transposed_times(gradient, rows).T
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class StepWeights:
+    """An `[inner, outer]` matrix, prepared before a loop for the products of its steps."""
+
+    array: Array
+    is_fused: bool = static()
+    """Whether a product is a sum along the rows of `array`, which is then transposed."""
+
+    @staticmethod
+    def of(matrix: Array, lanes: int, target: Target) -> "StepWeights":
+        if lanes * matrix.size > target.max_fused_product:
+            return StepWeights(matrix, False)
+        return StepWeights(optimization_barrier(matrix.T), True)
+
+    def times(self, rows: Array) -> Array:
+        """Multiply `[..., inner]` by the matrix, giving `[rows, outer]`."""
+        if self.is_fused:
+            return (rows.reshape(-1, 1, self.array.shape[1]) * self.array).sum(axis=2)
+        return rows.reshape(-1, len(self.array)) @ self.array
 
 
 def _copying_pays(rows: int, shape: tuple[int, ...], platform: str) -> bool:

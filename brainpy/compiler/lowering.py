@@ -33,7 +33,7 @@ def _lower(node: Node, inputs: Sequence[NodeValue], scope: LoweringContext, prob
     if len(inputs) == 2 and not inputs[0].layout and inputs[1].layout and (product := op.product(node)):
         rows, matrix = inputs[1].array, product.matrix(sparse.dense(inputs[0].array))
         if probe is not None or (sparse.is_thin(rows) and math.prod(rows.shape) == product.inner):
-            result = sparse.times(rows, matrix, probe)
+            result = sparse.times(rows, matrix, scope.platform, probe)
         elif sparse.is_thin(rows):
             result = sparse.times_pieces(rows, matrix)
         else:

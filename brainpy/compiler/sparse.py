@@ -34,6 +34,8 @@ MIN_ELEMENTS_PER_ENTRY = 32
 """A gathered and summed entry costs about as much as this many elements of a dense product."""
 MAX_DENSE_ONE_HOT = 16
 """One-hot samples up to this size multiply faster as dense rows, chiefly because their gradient needs no scatter."""
+MAX_PRODUCT_FOR_SCATTER = 1 << 31
+"""A GPU does so many multiplications in the tenth of a millisecond that sorting a scatter's rows takes."""
 
 
 class RowGradient(NamedTuple):
@@ -54,13 +56,30 @@ def is_thin(rows: Any) -> bool:
     return isinstance(rows, OneHot) and math.prod(rows.shape) > MAX_DENSE_ONE_HOT
 
 
-def times(rows: Sparse, matrix: jax.Array, probe: jax.Array | None = None) -> jax.Array:
+def times(rows: Sparse, matrix: jax.Array, platform: str, probe: jax.Array | None = None) -> jax.Array:
     """Compute `rows @ matrix`. The gradient of `probe`, zeros of `probe_shape`, is that of the rows taken."""
-    taken = matrix.at[rows.index].get(mode="promise_in_bounds")
+    taken = take(matrix, rows.index, platform)
     scaled = (taken if probe is None else taken + probe) * rows.value[:, None]
     if isinstance(rows, OneHot):
         return scaled
     return jax.ops.segment_sum(scaled, rows.row, rows.rows, indices_are_sorted=True)
+
+
+def take(array: jax.Array, index: jax.Array, platform: str) -> jax.Array:
+    """Gather `array[index]`. On a GPU the gradient of a small gather is a product, since a repeatable scatter sorts."""
+    if platform == "gpu" and index.size * array.size <= MAX_PRODUCT_FOR_SCATTER:
+        return _take_with_product(len(array), array, index)
+    return array.at[index].get(mode="promise_in_bounds")
+
+
+def _add_rows(height: int, index: jax.Array, gradient: jax.Array) -> tuple[jax.Array, None]:
+    chosen = jax.nn.one_hot(index.ravel(), height, dtype=gradient.dtype, axis=0)
+    sums = jnp.matmul(chosen, gradient.reshape(index.size, -1), precision="highest")
+    return sums.reshape(height, *gradient.shape[index.ndim :]), None
+
+
+_take_with_product = jax.custom_vjp(lambda _, array, index: take(array, index, "cpu"), nondiff_argnums=(0,))
+_take_with_product.defvjp(lambda _, array, index: (take(array, index, "cpu"), index), _add_rows)
 
 
 def times_pieces(rows: Sparse, matrix: jax.Array) -> jax.Array:

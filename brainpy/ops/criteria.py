@@ -124,7 +124,7 @@ def _softmax_cross_entropy_backward(saved: tuple[Any, ...], gradient: jax.Array)
     labels, weights, total, surprise = saved
     scaled = weights * (gradient / total)
     if isinstance(labels, OneHot):
-        return None, scaled.at[labels.index].add(-gradient * labels.value, mode="clip")
+        return None, scaled - gradient * labels.dense().ravel()
     return gradient * surprise, scaled - gradient * labels
 
 

@@ -92,7 +92,7 @@ class Executor:
     ) -> Iterator[Outputs]:
         """Yield the nodes' values for a few minibatches at a time, or for each one unless they may be `grouped`."""
         axes = self.program.output_axes
-        max_samples = MAX_VALUES_PER_CALL // self._values_per_sample if grouped else 0
+        max_samples = self.program.target.group_scale * MAX_VALUES_PER_CALL // self._values_per_sample if grouped else 0
         for whole, calls in self._run(self._outputs, minibatches, parameters, self.output_chunk, max_samples):
             values = [_joined([group.unpack(at, rows[at]) for group, rows in calls]) for at in range(len(axes))]
             lengths = [axis and _joined([group.lengths[axis] for group, _ in calls]) for axis in axes]

@@ -150,12 +150,14 @@ class LoopKernel:
         stored = list(dict.fromkeys(cell.outputs + kept))
         buffers = self._buffers([(self.rows, *node.array_shape) for node in stored])
 
+        weights = [dense.StepWeights.of(matrix, lanes, self.target) for matrix in operands.matrices]
+
         def body(step: StepRows, state: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Arrays, Arrays]:
             queues, filled, results = state
 
             def multiply(number: int, rows: jax.Array) -> jax.Array:
                 matrix, addend = operands.matrices[number], (results or operands.addends)[number]
-                result = (rows.reshape(-1, len(matrix)) @ matrix).reshape(len(rows), -1, matrix.shape[1])
+                result = weights[number].times(rows).reshape(len(rows), -1, matrix.shape[1])
                 if self.target.few_kernels:  # Or else XLA copies the addend out, for cuBLAS to add it.
                     result = lax.optimization_barrier(result)
                 product = cell.products[number].op
@@ -188,7 +190,7 @@ class LoopKernel:
     def backward(self, operands: Operands, index: RowIndex, residuals: Residuals, incoming: Arrays, lanes: int) -> Scan:
         """Make the scan that finishes with the operands' gradients, from those of the outputs."""
         cell, delays = self.cell, self.cell.loop.delays
-        transposed = [matrix.T for matrix in operands.matrices]
+        transposed = [dense.StepWeights.of(matrix.T, lanes, self.target) for matrix in operands.matrices]
         if self.in_place:  # The barrier stops XLA from folding the transposition back into each step's product.
             transposed = lax.optimization_barrier(transposed)
         written = [*compress(operands.given, self.sliced), *(() if self.in_place else residuals.results)]
@@ -262,7 +264,9 @@ _outputs.defvjp(lambda *arguments: _forward(*arguments, keep=True), _backward)  
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _known_product(shape: Sequence[int], rows: jax.Array, result: jax.Array, transposed: jax.Array) -> jax.Array:
+def _known_product(
+    shape: Sequence[int], rows: jax.Array, result: jax.Array, transposed: dense.StepWeights
+) -> jax.Array:
     """Reuse a saved product of `rows`, and expose its cotangent as that of `result`."""
     return result
 
@@ -270,7 +274,7 @@ def _known_product(shape: Sequence[int], rows: jax.Array, result: jax.Array, tra
 _known_product.defvjp(
     lambda shape, rows, result, transposed: (result, transposed),
     lambda shape, transposed, gradient: (
-        (gradient.reshape(-1, len(transposed)) @ transposed).reshape(shape),
+        transposed.times(gradient).reshape(shape),
         gradient,
         None,
     ),

@@ -117,7 +117,7 @@ class Packer:
         if self.program.lengths_depend_on_parameters or self.program.unpacked_axes:
             limit = 1
         source, waiting = iter(minibatches), deque[Minibatch]()
-        while taken := _take_similar(waiting, source, limit, cores):
+        while taken := _take_similar(waiting, source, limit, cores, cores * self.program.target.group_scale):
             batches = self._measure(taken, parameters)
             bucket = batches.bucket(self.buckets)
             size = bucket.group_size = bucket.group_size or 1 << (len(taken) - 1).bit_length()
@@ -293,7 +293,9 @@ def _rows_of_shard(whole: StackedBatch, axis: str, count: int) -> int:
     return -(-whole.placed[axis].layout.mask.shape[1] // count) + unevenness
 
 
-def _take_similar(waiting: deque[Minibatch], source: Iterator[Minibatch], most: int, cores: int) -> list[Minibatch]:
+def _take_similar(
+    waiting: deque[Minibatch], source: Iterator[Minibatch], most: int, cores: int, scale: int
+) -> list[Minibatch]:
     """Take the next group, and end it early rather than pad many small minibatches to the size of a large one."""
     taken: list[Minibatch] = []
     total = largest = widest = 0
@@ -303,7 +305,7 @@ def _take_similar(waiting: deque[Minibatch], source: Iterator[Minibatch], most: 
         total, largest = total + size, max(largest, size)
         widest = max(widest, sum(part.size for part in parts))
         count = len(taken) + 1
-        too_large = count > cores and (count * largest > cores * MAX_SAMPLES or count * widest > cores * MAX_VALUES)
+        too_large = count > cores and (count * largest > scale * MAX_SAMPLES or count * widest > scale * MAX_VALUES)
         if taken and (too_large or count * largest > 2 * total + FREE_PADDING):
             waiting.appendleft(minibatch)
             break

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from brainpy.compiler import sparse
 from brainpy.graph.analysis import PositionalExpr
 from brainpy.graph.node import Node, Op, Product
 from brainpy.graph.values import Layout, LoweringContext, NodeValue
@@ -26,11 +27,11 @@ def layout_of(node: Node, layouts: Mapping[str, Layout]) -> Layout:
     return layouts[node.axis]
 
 
-def _take(source: NodeValue, sequence: jax.Array, position: jax.Array) -> Any:
+def _take(scope: LoweringContext, source: NodeValue, sequence: jax.Array, position: jax.Array) -> Any:
     """Gather the given steps of `source`, or the nearest that exist, as `[*position.shape, *array_shape]`."""
     assert source.layout is not None
     rows = source.layout.locate(sequence, jnp.clip(position, 0, source.layout.lengths[sequence] - 1))
-    return jax.tree.map(lambda array: array.at[rows].get(mode="promise_in_bounds"), source.array)
+    return jax.tree.map(lambda array: sparse.take(array, rows, scope.platform), source.array)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Move(Primitive):
         layout = layout_of(node, scope.layouts)
         if x.layout is None:
             return jnp.broadcast_to(x.array, (len(layout.mask), *node.array_shape))
-        return _take(x, layout.sequence, layout.position)
+        return _take(scope, x, layout.sequence, layout.position)
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Adjoin(Primitive):
         layout, source = layout_of(node, scope.layouts), x.layout
         assert source is not None
         edge = source.lengths if self.shift > 0 else -layout.lengths
-        return _take(x, layout.sequence, layout.position - self.shift + edge[layout.sequence])
+        return _take(scope, x, layout.sequence, layout.position - self.shift + edge[layout.sequence])
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class TakeSteps(Primitive):
     one_hot_inputs: ClassVar[tuple[int, ...]] = (1,)
 
     def lower_minibatch(self, node: Node, scope: LoweringContext, steps: NodeValue, source: NodeValue) -> Any:
-        return _take(source, layout_of(node, scope.layouts).sequence, steps.array.ravel().astype(jnp.int32))
+        return _take(scope, source, layout_of(node, scope.layouts).sequence, steps.array.ravel().astype(jnp.int32))
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class TakeWindow(Primitive):
         sequence = layout_of(node, scope.layouts).sequence[:, None]
         position = steps.array.reshape(-1, 1).astype(jnp.int32) - np.array(self.shifts, np.int32)
         inside = (position >= 0) & (position < source.layout.lengths[sequence])
-        taken = _take(source, sequence, position)
+        taken = _take(scope, source, sequence, position)
         taken = jnp.where(inside.reshape(inside.shape + (1,) * (taken.ndim - 2)), taken, 0)
         return jnp.moveaxis(taken, 1, max(1, taken.ndim - 2)).reshape(-1, *node.array_shape)
 
