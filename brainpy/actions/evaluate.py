@@ -115,9 +115,12 @@ class Evaluate(Action):
         one_line = count <= (options.show_every or count) and (count == 1 or not options.show_first)
         several_lines = options.trace_level > 0 and not one_line
         if not self.reader.packing.truncated:
-            size = min(math.ceil(size / max(1, options.num_subminibatches)), options.max_samples_in_ram or size)
-        if not (several_lines or self.reader.packing.drop_short):  # Then a minibatch need not even be read at once.
-            size = min(size, executor.total_chunk or size)
+            size = math.ceil(size / max(1, options.num_subminibatches))
+        if executor.total_chunk and not (several_lines or self.reader.packing.drop_short):
+            # Then no result depends on the size, so it is the one that suits the device.
+            size = min(size * executor.program.target.group_scale, executor.total_chunk)
+        if not self.reader.packing.truncated:
+            size = min(size, options.max_samples_in_ram or size)
 
         def show(first: int, last: int, totals: Totals) -> None:
             log.info(f"Minibatch[{first}-{last}]: {report.items(totals)}")

@@ -24,7 +24,7 @@ class Target:
     max_fused_product: int = 0
     """A step's product of up to so many multiplications is a fused sum, and not a call of the library."""
     group_scale: int = 1
-    """How many times as many samples one call takes as on a CPU, whose groups must stay in the cache."""
+    """How many times as many samples it takes at once as a CPU, whose work must stay in the cache."""
     one_core: bool = False
     """Each CPU core runs a program of its own, so no kernel needs to use several."""
 
@@ -33,7 +33,7 @@ CPU = Target("cpu", step_cost=8, max_lanes=256, channels_last=True)
 """Beyond 256 lanes a step's values leave the cache."""
 CORE = replace(CPU, one_core=True)
 GPU = Target(
-    "gpu", step_cost=256, max_lanes=4096, few_kernels=True, unroll=4, max_fused_product=1 << 22, group_scale=16
+    "gpu", step_cost=256, max_lanes=4096, few_kernels=True, unroll=4, max_fused_product=1 << 24, group_scale=16
 )
 """An iteration of a captured loop costs about as much as a step's kernels, so each takes several."""
 TPU = Target("tpu", step_cost=0, max_lanes=0, fixed_steps=True, group_scale=16)

@@ -40,7 +40,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         # Tuning Triton's products takes most of a cold start, and they are no faster than cuBLAS's.
         "xla_gpu_enable_triton_gemm": False,
         # With WHILE a loop is one CUDA graph, so a traced length costs no round trip to the host at each step.
-        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE,CONDITIONAL,"
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CONVOLUTION,CUSTOM_CALL,WHILE,CONDITIONAL,"
         "DYNAMIC_SLICE_FUSION",
         "xla_gpu_graph_min_graph_size": 1,
     },
@@ -49,6 +49,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 DETERMINISTIC_OPTIONS: dict[str, dict[str, Any]] = {"gpu": {"xla_gpu_deterministic_ops": True}}
 """By platform, options that make a run repeat bit for bit. A CPU and a TPU need none."""
+
+FULL_PRECISION_OPTIONS: dict[str, dict[str, Any]] = {"gpu": {"xla_gpu_force_conv_nchw": True}}
+"""XLA lays images out for the tensor cores. Without them, cuDNN would transpose around every convolution."""
 
 _deterministic = ContextVar("deterministic", default=True)
 
@@ -77,6 +80,8 @@ def jit(function: Callable[..., Any], platform: str | None = None, **options: An
 def compiler_options(platform: str) -> dict[str, Any]:
     """Return the platform's options, less those that the user's `XLA_FLAGS` set or that this XLA does not know."""
     wanted = OPTIONS.get(platform, {}) | (DETERMINISTIC_OPTIONS.get(platform, {}) if _deterministic.get() else {})
+    if jax.config.jax_default_matmul_precision == "highest":  # type: ignore[attr-defined]
+        wanted |= FULL_PRECISION_OPTIONS.get(platform, {})
     users = set(re.findall(r"--(?:no)?(xla_\w+)", os.environ.get("XLA_FLAGS", "")))
     return dict(_accepted(tuple(item for item in wanted.items() if item[0] not in users)))
 

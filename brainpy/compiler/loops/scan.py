@@ -96,10 +96,12 @@ def run_scans(scans: Sequence[Scan], lanes: Lanes, unroll: int) -> list[Any]:
     def advance(index: jax.Array, states: list[Any]) -> list[Any]:
         return [scan.body(rows_of(index, scan.descending), state) for scan, state in zip(scans, states)]
 
+    unrolled = jax.jit(advance) if unroll > 1 else advance  # It is traced once for all steps of an iteration.
+
     def iterate(loop: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
         index, states = loop
         for offset in range(unroll):
-            states = advance(index + offset, states)
+            states = unrolled(index + offset, states)
         return index + unroll, states
 
     states = [scan.state for scan in scans]

@@ -243,7 +243,7 @@ class Decoder:
         cores, steps = sizes.cores, int(self._limits(sizes.source_steps, 0))
 
         def search(stored: Any, starts: Starts, jobs: Jobs, seed: Any) -> Candidates:
-            stepper = Stepper(self.graph, stored, sizes.lanes // cores, self.options.width)
+            stepper = Stepper(self.graph, stored, sizes.lanes // cores, self.options.width, one_core=cores > 1)
             return TokenSearch(stepper, self.options, self.end, steps).run(starts, jobs, seed)
 
         def search_part(stored: Any, starts: Starts, jobs: Jobs, seed: Any) -> Candidates:

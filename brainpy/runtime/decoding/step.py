@@ -23,8 +23,8 @@ from brainpy.runtime.decoding.context import Context
 from brainpy.runtime.decoding.graph import ENDLESS, DecoderGraph
 
 FEW_ROWS = range(2, 49)
-"""On a CPU a product first copies its right operand into panels. With so few rows that takes as long as the
-arithmetic, so the weights go on the left. A single row has a routine of its own, which copies nothing."""
+"""A product on several CPU cores first copies its right operand into panels. With so few rows that takes as long as
+the arithmetic, so the weights go on the left. A single row has a routine of its own, which copies nothing."""
 
 
 class DecoderState(NamedTuple):
@@ -54,6 +54,7 @@ class Stepper:
     parameters: Mapping[str, Any]
     lanes: int
     beams: int
+    one_core: bool = False
 
     def __post_init__(self) -> None:
         graph, dtype = self.graph, self.graph.network.dtype
@@ -67,7 +68,7 @@ class Stepper:
                     node, [NodeValue(self._constants[each]) for each in node.inputs], self._scope
                 )
         self._transposed: dict[Node, Array] = {}
-        if self._scope.platform == "cpu" and self._rows in FEW_ROWS:
+        if self._scope.platform == "cpu" and not self.one_core and self._rows in FEW_ROWS:
             for node in graph.before + graph.after:
                 if (product := node.op.product(node)) and node.inputs[0].axis is None and node.inputs[1].inputs:
                     matrix = product.matrix(jnp.asarray(self._constants[node.inputs[0]]))
