@@ -215,9 +215,9 @@ def _feature_sums(rows: jax.Array, layout: Layout, shape: tuple[int, ...]) -> ja
     return layout.masked(rows.sum(within, keepdims=True)).sum(0)
 
 
-def _centred(x: jax.Array, mean: jax.Array) -> jax.Array:
-    """Subtract anew for each use. XLA would otherwise store the difference, which is slower than redoing it."""
-    return x - jax.lax.optimization_barrier(mean)
+def _centred(x: jax.Array, mean: jax.Array, *after: jax.Array) -> jax.Array:
+    """Subtract anew for each use, once `after` is known. XLA would otherwise keep the difference in memory."""
+    return x - jax.lax.optimization_barrier((mean, after))[0]
 
 
 def _moments_forward(shape: tuple[int, ...], workers: str | None, x: jax.Array, layout: Layout) -> Any:
@@ -239,7 +239,7 @@ def _moments_backward(shape: tuple[int, ...], workers: str | None, saved: Any, g
     x, layout, mean, count = saved
     both = jnp.stack(gradients[1:]) / count
     d_mean, d_variance = jax.lax.psum(both, workers) if workers else both
-    return layout.masked(d_mean + 2 * d_variance * _centred(x, mean)), None
+    return layout.masked(d_mean + 2 * d_variance * _centred(x, mean, d_mean)), None
 
 
 _moments = jax.custom_vjp(lambda *arguments: _moments_forward(*arguments)[0], nondiff_argnums=(0, 1))
@@ -254,7 +254,7 @@ def _scale_around(x: jax.Array, mean: jax.Array, gain: jax.Array) -> jax.Array:
 def _scale_around_backward(saved: Any, gradient: jax.Array) -> Any:
     x, mean, gain = saved
     axes = (0, *(axis for axis, size in enumerate(mean.shape, 1) if size == 1))
-    total, product = (each.sum(axes).reshape(mean.shape) for each in (gradient, gradient * _centred(x, mean)))
+    total, product = (each.sum(axes).reshape(mean.shape) for each in (gradient, gradient * _centred(x, mean, gradient)))
     return gradient * gain, -gain * total, product
 
 

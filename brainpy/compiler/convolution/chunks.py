@@ -37,5 +37,7 @@ def by_chunks(function: Callable[..., tuple[Any, Any]], arrays: Sequence[jax.Arr
         return stacked, jax.tree.map(jnp.add, total, term)
 
     _, images, term = apply.eval_shape(0)
-    stacked = jax.tree.map(lambda one: jnp.zeros((count, *one.shape[1:]), one.dtype), images)
-    return lax.fori_loop(0, chunks, step, (stacked, jax.tree.map(jnp.zeros_like, term)))
+    # Tied to the arrays, the zeros are made when they are needed, and do not take memory from the start of the step.
+    zero, _ = lax.optimization_barrier((jnp.zeros((), arrays[0].dtype), arrays[0]))
+    stacked = jax.tree.map(lambda one: jnp.full((count, *one.shape[1:]), zero), images)
+    return lax.fori_loop(0, chunks, step, (stacked, jax.tree.map(lambda one: jnp.full(one.shape, zero), term)))
