@@ -192,7 +192,7 @@ class ClassificationError(Criterion):
         return labels.argmax()
 
     @staticmethod
-    def beats(scores: jax.Array, places: jax.Array, score: jax.Array, place: jax.Array) -> jax.Array:
+    def beats(scores: jax.Array, places: jax.Array, score: Any, place: jax.Array) -> jax.Array:
         """Tell which scores come before the one at `place`: higher ones, equal ones at earlier places, and NaN."""
         return ~(scores <= score) | ((scores == score) & (places < place))
 

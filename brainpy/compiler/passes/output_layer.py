@@ -1,7 +1,7 @@
 """A softmax layer over many classes together with its criteria, computed a block of classes at a time.
 
 The scores of a large vocabulary do not fit the cache, and each operation on them is a pass through main memory. Here
-they are written once and read once, and the bias, the exponentials and the reductions work on a block in the cache.
+their exponentials are written once and read once, and all else works on a block in the cache.
 """
 
 from dataclasses import dataclass
@@ -95,43 +95,49 @@ def _block(class_axis: int, weights: jax.Array, number: Any) -> tuple[jax.Array,
 def _forward(class_axis: int, weights: Any, bias: Any, rows: Any, labels: OneHot, ranked: jax.Array) -> Any:
     """Give each row's cross-entropy, and whether another class beats the class `ranked`: both `[rows]`."""
 
-    def scores_of(number: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    row = jnp.arange(len(rows))
+    blocks, places = _locate(jnp.stack([labels.index, ranked]), len(bias))
+
+    def exponentials_of(number: jax.Array) -> tuple[jax.Array, ...]:
         first, matrix = _block(class_axis, weights, number)
         is_new = first + jnp.arange(BLOCK) >= number * BLOCK
         offsets = lax.optimization_barrier(jnp.where(is_new, lax.dynamic_slice_in_dim(bias, first, BLOCK), -jnp.inf))
         scores = lax.optimization_barrier(rows @ matrix + offsets)
         top = scores.max(axis=1)
-        return scores, top, jnp.exp(scores - jnp.maximum(top, jnp.finfo(top.dtype).min)[:, None]).sum(axis=1)
+        exponentials = lax.optimization_barrier(jnp.exp(scores - jnp.maximum(top, jnp.finfo(top.dtype).min)[:, None]))
+        return exponentials, top, exponentials.sum(axis=1), scores[row, places]
 
     numbers = jnp.arange(-(-len(bias) // BLOCK))
-    scores, tops, sums = lax.map(scores_of, numbers)
+    exponentials, tops, sums, picked = lax.map(exponentials_of, numbers)
     top = tops.max(axis=0)
-    log_total = jnp.log((sums * jnp.exp(tops - top)).sum(axis=0))
+    shares = jnp.exp(tops - top)
+    total = (sums * shares).sum(axis=0)
+    label_score, score = (picked[blocks[which], which, row] for which in range(2))
 
-    def locate(classes: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        block = classes // BLOCK
-        place = classes - jnp.minimum(block * BLOCK, len(bias) - BLOCK)
-        return block, place, scores[block, jnp.arange(len(rows)), place]
+    # If no block's best beats it, the score is its own block's best, and those that equal it have the exponential 1.
+    is_beaten = ClassificationError.beats(tops, numbers[:, None], score, blocks[1]).any(axis=0)
+    is_beaten |= ClassificationError.beats(exponentials[blocks[1], row], jnp.arange(BLOCK), 1, places[1, :, None]).any(1)
+    loss = labels.value * (top - label_score + jnp.log(total))
+    return (loss, is_beaten), (weights, rows, labels, exponentials, shares / total)
 
-    block, place, score = locate(ranked)
-    neighbours = scores[block, jnp.arange(len(rows))]
-    is_beaten = ClassificationError.beats(tops, numbers[:, None], score, block).any(axis=0)
-    is_beaten |= ClassificationError.beats(neighbours, jnp.arange(BLOCK), score[:, None], place[:, None]).any(axis=1)
-    loss = labels.value * (top - locate(labels.index)[2] + log_total)
-    return (loss, is_beaten), (weights, rows, labels, scores, top, log_total)
+
+def _locate(classes: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+    """Return each class's block, and its place in that."""
+    blocks = classes // BLOCK
+    return blocks, classes - jnp.minimum(blocks * BLOCK, count - BLOCK)
 
 
 def _backward(class_axis: int, saved: Any, gradients: Any) -> Any:
-    weights, rows, labels, scores, top, log_total = saved
-    scale, labelled = (gradients[0] * jnp.exp(-log_total))[:, None], (gradients[0] * labels.value)[:, None]
+    weights, rows, labels, exponentials, shares = saved
+    scales, labelled = gradients[0] * shares, (gradients[0] * labels.value)[:, None]
+    blocks, places = _locate(labels.index, weights.shape[class_axis])
     columns = lax.optimization_barrier(rows.T)
 
     def add_block(totals: Any, number: jax.Array) -> Any:
         d_weights, d_bias, d_rows = totals
         first, matrix = _block(class_axis, weights, number)
-        place = lax.optimization_barrier(jnp.where(labels.index // BLOCK == number, labels.index - first, -1))
-        d_scores = jnp.exp(lax.optimization_barrier(scores[number]) - top[:, None]) * scale
-        d_scores -= (jnp.arange(BLOCK) == place[:, None]) * labelled
+        place, scale = lax.optimization_barrier((jnp.where(blocks == number, places, -1), scales[number]))
+        d_scores = exponentials[number] * scale[:, None] - (jnp.arange(BLOCK) == place[:, None]) * labelled
         d_matrix = lax.optimization_barrier(columns @ d_scores)
         d_weights = lax.dynamic_update_slice_in_dim(
             d_weights, d_matrix if class_axis else d_matrix.T, first, class_axis
@@ -141,7 +147,7 @@ def _backward(class_axis: int, saved: Any, gradients: Any) -> Any:
 
     zeros = jnp.zeros_like(weights), jnp.zeros_like(weights, shape=weights.shape[class_axis]), jnp.zeros_like(rows)
     # In reverse, so that the zeros of the last block's overlap are overwritten.
-    return *lax.scan(add_block, zeros, jnp.arange(len(scores)), reverse=True)[0], None, None
+    return *lax.scan(add_block, zeros, jnp.arange(len(scales)), reverse=True)[0], None, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
