@@ -68,18 +68,16 @@ def times(rows: Sparse, matrix: jax.Array, platform: str, probe: jax.Array | Non
 def take(array: jax.Array, index: jax.Array, platform: str) -> jax.Array:
     """Gather `array[index]`. On a GPU the gradient of a small gather is a product, since a repeatable scatter sorts."""
     if platform == "gpu" and index.size * array.size <= MAX_PRODUCT_FOR_SCATTER:
-        return _take_with_product(len(array), array, index)
+        return _take_with_product(array, index)
     return array.at[index].get(mode="promise_in_bounds")
 
 
-def _add_rows(height: int, index: jax.Array, gradient: jax.Array) -> tuple[jax.Array, None]:
-    chosen = jax.nn.one_hot(index.ravel(), height, dtype=gradient.dtype, axis=0)
-    sums = jnp.matmul(chosen, gradient.reshape(index.size, -1), precision="highest")
-    return sums.reshape(height, *gradient.shape[index.ndim :]), None
+def _take_by_product(tangent: jax.Array, taken: jax.Array, array: jax.Array, index: jax.Array) -> jax.Array:
+    return jnp.tensordot(jax.nn.one_hot(index, len(array), dtype=array.dtype), tangent, 1, precision="highest")
 
 
-_take_with_product = jax.custom_vjp(lambda _, array, index: take(array, index, "cpu"), nondiff_argnums=(0,))
-_take_with_product.defvjp(lambda _, array, index: (take(array, index, "cpu"), index), _add_rows)
+_take_with_product = jax.custom_jvp(lambda array, index: take(array, index, "cpu"))
+_take_with_product.defjvps(_take_by_product, None)
 
 
 def times_pieces(rows: Sparse, matrix: jax.Array) -> jax.Array:

@@ -232,24 +232,26 @@ def _first_maximum_jvp(axis: int, primals: tuple[jax.Array], tangents: tuple[jax
     return x.max(axis), jnp.where(is_first, tangent, 0).sum(axis)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _narrow_maxima(window: Window, axis: int, x: jax.Array) -> jax.Array:
     return reduce(jnp.maximum, _cells(window, axis, x, -math.inf))
 
 
-def _narrow_maxima_forward(window: Window, axis: int, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    best, *later = _cells(window, axis, x, -math.inf)
+@_narrow_maxima.defjvp
+def _narrow_maxima_jvp(window: Window, axis: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    best, *later = _cells(window, axis, primals[0], -math.inf)
     place = jnp.zeros(best.shape, jnp.int8)
     for at, value in enumerate(later, 1):
         best, place = jnp.maximum(best, value), jnp.where(value > best, at, place)
-    return jax.lax.optimization_barrier((best, place))
+    best, place = jax.lax.optimization_barrier((best, place))
+    return best, *jax.linear_transpose(partial(_spread_gradient, window, axis, place), best)(tangents[0])
 
 
-def _narrow_maxima_backward(window: Window, axis: int, place: jax.Array, gradient: jax.Array) -> tuple[jax.Array]:
+def _spread_gradient(window: Window, axis: int, place: jax.Array, gradient: jax.Array) -> jax.Array:
     """Fill the padded input as `[strides, stride]`. Each stride lies in a few windows, so this needs no scatter."""
     reach = -(-window.kernel // window.stride) - 1
     strides = window.count + reach
-    padded = jax.lax.optimization_barrier([_padded(each, axis, reach, reach, 0) for each in (place, gradient)])
+    padded = [jax.lax.optimization_barrier(_padded(each, axis, reach, reach, 0)) for each in (place, gradient)]
     offset = jnp.arange(window.stride).reshape(-1, *[1] * (place.ndim - 1 - axis))
 
     def from_window(back: int) -> jax.Array:
@@ -257,12 +259,9 @@ def _narrow_maxima_backward(window: Window, axis: int, place: jax.Array, gradien
         places, gradients = (jnp.expand_dims(part, axis + 1) for part in parts)
         return jnp.where(places == offset + back * window.stride, gradients, 0)
 
-    filled = jax.lax.optimization_barrier(sum(map(from_window, range(reach + 1))))
+    filled = jax.lax.optimization_barrier(reduce(jnp.add, map(from_window, range(reach + 1))))
     joined = jax.lax.optimization_barrier(jax.lax.collapse(filled, axis, axis + 2))
-    return (_padded(joined, axis, -window.lower, window.lower + window.size - strides * window.stride, 0),)
-
-
-_narrow_maxima.defvjp(_narrow_maxima_forward, _narrow_maxima_backward)
+    return _padded(joined, axis, -window.lower, window.lower + window.size - strides * window.stride, 0)
 
 
 def _average(window: Window, axis: int, x: jax.Array, include_padding: bool) -> jax.Array:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +13,8 @@ from brainpy.graph.values import LoweringContext, NodeValue
 from brainpy.ops.registry import op
 from brainpy.ops.shape_rules import complete
 
-TILE_ROWS, TILE_WORDS = 16, 64
-"""On a CPU, scores are computed in tiles of this size: a product of smaller ones costs less than starting it."""
+TILE_ROWS, TILE_WORDS = 8, 64
+"""On a CPU, scores are computed in tiles of about this size: a product of smaller ones runs far below the peak."""
 
 
 @op("ClassBasedCrossEntropyWithSoftmax")
@@ -82,95 +81,111 @@ class _Words(NamedTuple):
     end: jax.Array
 
     def among(self, words: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Return two `[rows, words]`: whether each is the row's word, and whether it is that or one of its class."""
-        is_word = words == self.word[:, None]
-        return is_word, is_word | ((self.begin[:, None] <= words) & (words < self.end[:, None]))
+        """Tell for `[..., 1]` rows and their words whether each is the row's word, and whether it is of its class."""
+        is_word = words == self.word
+        return is_word, is_word | ((self.begin <= words) & (words < self.end))
 
     def losses(self, scores: jax.Array) -> jax.Array:
         """Return `[rows]` from the scores of all words, `[rows, words]`."""
-        is_word, in_class = self.among(jnp.arange(scores.shape[1]))
+        is_word, in_class = _Words(*(each[:, None] for each in self)).among(jnp.arange(scores.shape[1]))
         return jax.nn.logsumexp(scores, axis=1, where=in_class) - scores.sum(axis=1, where=is_word)
 
 
 def _in_tiles(labelled: _Words, hidden: jax.Array, matrix: jax.Array) -> jax.Array:
-    """Sort the rows by class, so that each stretch of words is needed by a short run of them, and score only those."""
-    order = jnp.argsort(labelled.begin)
-    rows = hidden.at[order].get(unique_indices=True)
-    losses = _tiled_losses(_Words(*(each[order] for each in labelled)), rows, matrix)
-    return jnp.zeros_like(losses).at[order].set(losses, unique_indices=True)
+    """Cut the words into blocks, and score each block for only the rows whose class reaches into it."""
+    sizes = sorted(range(2 * TILE_WORDS // 3, 3 * TILE_WORDS // 2), key=lambda size: abs(size - TILE_WORDS))
+    size = next((size for size in sizes if size and len(matrix) % size == 0), TILE_WORDS)  # Padding takes a copy.
+    blocks = jnp.pad(matrix, ((0, -len(matrix) % size), (0, 0))).reshape(-1, size, matrix.shape[1])
+    return _tiled_losses(labelled, jnp.asarray(hidden), blocks)
 
 
-class _Tile(NamedTuple):
-    """Consecutive rows and words."""
+class _Tiles(NamedTuple):
+    """Some blocks of words, each with `TILE_ROWS` rows."""
 
-    row: jax.Array
-    first_word: jax.Array
+    block: jax.Array | None
+    """The number of the only block; or None for all of them."""
+    rows: jax.Array
+    """`[tiles, rows]`: their numbers."""
     hidden: jax.Array
+    """`[tiles, rows, hidden]`"""
     weights: jax.Array
+    """`[tiles, words, hidden]`"""
     scores: jax.Array
-    """`[rows, words]`, as are the two masks, which leave out what belongs to another tile."""
+    """`[tiles, words, rows]`, as are the two masks, which leave out the rows that only fill a tile up."""
     is_word: jax.Array
     in_class: jax.Array
 
-    def rows_of(self, array: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_slice_in_dim(array, self.row, len(self.hidden))
 
+def _fold_tiles(
+    labelled: _Words, hidden: jax.Array, blocks: jax.Array, visit: Callable, state: Any, known: _Tiles | None = None
+) -> tuple[Any, _Tiles]:
+    """Pass `state` through `visit(state, tiles)`: once for the first rows of every block, and then for each other tile.
 
-def _fold_tiles(labelled: _Words, hidden: jax.Array, matrix: jax.Array, visit: Callable, state: Any) -> Any:
-    """Pass `state` through `visit(state, tile)` for each tile in which some row has a word of its class."""
-    height, rows = min(TILE_ROWS, len(hidden)), jnp.arange(len(hidden))
-    starts = jnp.arange(0, len(matrix), TILE_WORDS)[:, None]
-    low, high = jnp.minimum(labelled.begin, labelled.word), jnp.maximum(labelled.end, labelled.word + 1)
-    needed = (low < starts + TILE_WORDS) & (starts < high) & (high - low > 1)  # A class of one word has no loss.
-    first_rows = jnp.where(needed, rows, len(rows)).min(axis=1)
-    counts = jnp.maximum(0, jnp.where(needed, rows, -1).max(axis=1) - first_rows + height) // height
-    counts = jnp.where(needed.any(axis=1), counts, 0)
-    ends = jnp.cumsum(counts)
+    Sorted by class, the rows that need a block are a run, and only the few blocks of frequent words have a long one.
+    The first tiles are returned too, and can be `known` from an earlier call.
+    """
+    order = jnp.argsort(labelled.begin)
+    starts, place = jnp.arange(len(blocks)) * blocks.shape[1], jnp.arange(len(hidden))
+    low, high = jnp.minimum(labelled.begin, labelled.word)[order], jnp.maximum(labelled.end, labelled.word + 1)[order]
+    # A class of one word has no loss.
+    needed = (low < starts[:, None] + blocks.shape[1]) & (starts[:, None] < high) & (high - low > 1)
+    firsts, ends = jnp.where(needed, place, len(place)).min(axis=1), jnp.where(needed, place + 1, 0).max(axis=1)
+
+    def tiles(block: jax.Array | None, skipped: Any) -> _Tiles:
+        first, end, start, weights = (
+            each if block is None else jax.lax.dynamic_slice_in_dim(each, block, 1)
+            for each in (firsts, ends, starts, blocks)
+        )
+        places = (first + skipped)[:, None] + jnp.arange(TILE_ROWS)
+        rows, is_real = order.at[places].get(mode="clip"), (places < end[:, None])[:, None]
+        words = start[:, None, None] + jnp.arange(blocks.shape[1])[:, None]
+        is_word, in_class = _Words(*(each[rows][:, None] for each in labelled)).among(words)
+        part = hidden[rows]
+        return _Tiles(block, rows, part, weights, weights @ part.mT, is_word & is_real, in_class & is_real)
+
+    further = jnp.maximum(ends - firsts - 1, 0) // TILE_ROWS
+    counted = jnp.cumsum(further)
 
     def step(number: jax.Array, state: Any) -> Any:
-        column = (ends <= number).sum()
-        wanted_row, wanted_word = first_rows[column] + height * (number - (ends - counts)[column]), column * TILE_WORDS
-        # The last tiles move back to fit, and so overlap those before them.
-        row, word = jnp.minimum(wanted_row, len(hidden) - height), jnp.minimum(wanted_word, len(matrix) - TILE_WORDS)
-        part, *labels = (jax.lax.dynamic_slice_in_dim(each, row, height) for each in (hidden, *labelled))
-        weights, words = jax.lax.dynamic_slice_in_dim(matrix, word, TILE_WORDS), word + jnp.arange(TILE_WORDS)
-        fresh = (row + jnp.arange(height) >= wanted_row)[:, None] & (words >= wanted_word)
-        is_word, in_class = _Words(*labels).among(words)
-        return visit(state, _Tile(row, word, part, weights, part @ weights.T, is_word & fresh, in_class & fresh))
+        block = jnp.argmax(counted > number)
+        return visit(state, tiles(block, TILE_ROWS * (counted[block] - number)))
 
-    return jax.lax.fori_loop(0, ends[-1], step, state)
+    known = known or tiles(None, 0)
+    return jax.lax.fori_loop(0, counted[-1], step, visit(state, known)), known
 
 
 @jax.custom_vjp
-def _tiled_losses(labelled: _Words, hidden: jax.Array, matrix: jax.Array) -> jax.Array:
-    return _tiled_forward(labelled, hidden, matrix)[0]
+def _tiled_losses(labelled: _Words, hidden: jax.Array, blocks: jax.Array) -> jax.Array:
+    return _tiled_forward(labelled, hidden, blocks)[0]
 
 
-def _tiled_forward(labelled: _Words, hidden: jax.Array, matrix: jax.Array) -> tuple[jax.Array, tuple[Any, ...]]:
-    def visit(state: tuple[jax.Array, jax.Array], tile: _Tile) -> tuple[jax.Array, ...]:
-        log_total, score = map(tile.rows_of, state)
-        log_total = jnp.logaddexp(log_total, jax.nn.logsumexp(tile.scores, axis=1, where=tile.in_class))
-        new = log_total, score + tile.scores.sum(axis=1, where=tile.is_word)
-        return tuple(map(partial(jax.lax.dynamic_update_slice_in_dim, start_index=tile.row, axis=0), state, new))
+def _tiled_forward(labelled: _Words, hidden: jax.Array, blocks: jax.Array) -> tuple[jax.Array, tuple[Any, ...]]:
+    def visit(state: tuple[jax.Array, ...], tiles: _Tiles) -> tuple[jax.Array, ...]:
+        """Update each row's highest score, its sum of exponentials relative to that, and its word's score."""
+        old_top, total, score = state
+        scores, rows = jnp.where(tiles.in_class, tiles.scores, -jnp.inf), tiles.rows
+        top = old_top.at[rows].max(scores.max(axis=1))
+        total = (total * jnp.exp(old_top - top)).at[rows].add(jnp.exp(scores - top[rows][:, None]).sum(axis=1))
+        return top, total, score.at[rows].add(tiles.scores.sum(axis=1, where=tiles.is_word))
 
     zeros = jnp.zeros(len(hidden), hidden.dtype)
-    log_totals, scores = _fold_tiles(labelled, hidden, matrix, visit, (zeros - jnp.inf, zeros))
-    return jnp.where(log_totals == -jnp.inf, 0, log_totals - scores), (labelled, hidden, matrix, log_totals)
+    lowest = zeros + jnp.finfo(zeros.dtype).min
+    (top, total, score), first = _fold_tiles(labelled, hidden, blocks, visit, (lowest, zeros, zeros))
+    log_totals = top + jnp.log(total)
+    return jnp.where(total == 0, 0, log_totals - score), (labelled, hidden, blocks, log_totals, first)
 
 
 def _tiled_backward(saved: tuple[Any, ...], gradient: jax.Array) -> tuple[jax.Array | None, ...]:
-    labelled, hidden, matrix, log_totals = saved
+    labelled, hidden, blocks, log_totals, first = saved
 
-    def add(whole: jax.Array, part: jax.Array, start: jax.Array) -> jax.Array:
-        before = jax.lax.dynamic_slice_in_dim(whole, start, len(part))
-        return jax.lax.dynamic_update_slice_in_dim(whole, before + part, start, axis=0)
+    def visit(state: tuple[jax.Array, Any], tiles: _Tiles) -> tuple[jax.Array, jax.Array]:
+        chances = jnp.where(tiles.in_class, jnp.exp(tiles.scores - log_totals[tiles.rows][:, None]), 0)
+        slopes = (chances - tiles.is_word) * gradient[tiles.rows][:, None]
+        d_hidden = state[0].at[tiles.rows].add(jax.lax.optimization_barrier(slopes.mT) @ tiles.weights)
+        d_weights = slopes @ tiles.hidden
+        return d_hidden, d_weights if tiles.block is None else state[1].at[tiles.block].add(d_weights[0])
 
-    def visit(state: tuple[jax.Array, jax.Array], tile: _Tile) -> tuple[jax.Array, jax.Array]:
-        chances = jnp.where(tile.in_class, jnp.exp(tile.scores - tile.rows_of(log_totals)[:, None]), 0)
-        slopes = (chances - tile.is_word) * tile.rows_of(gradient)[:, None]
-        return add(state[0], slopes @ tile.weights, tile.row), add(state[1], slopes.T @ tile.hidden, tile.first_word)
-
-    return None, *_fold_tiles(labelled, hidden, matrix, visit, (jnp.zeros_like(hidden), jnp.zeros_like(matrix)))
+    return None, *_fold_tiles(labelled, hidden, blocks, visit, (jnp.zeros_like(hidden), None), first)[0]
 
 
 _tiled_losses.defvjp(_tiled_forward, _tiled_backward)

@@ -38,7 +38,7 @@ def _ask_for_huge_pages(size: int) -> None:
         _glibc.free(ctypes.c_void_p(start))
 
 
-def trim_after_compiling(event: str, seconds: float, **_: Any) -> None:
+def trim_after_compiling(event: str, duration_secs: float, **_: Any) -> None:
     """Listen to JAX's events. Compiling or loading a program leaves many small holes, which no workspace fits."""
     if event == "/jax/core/compile/backend_compile_duration":
         trim_if_grown()

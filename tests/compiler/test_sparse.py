@@ -1,8 +1,10 @@
 """Sparse streams give the numbers of their dense twins."""
 
+import jax
 import numpy as np
 import pytest
 
+from brainpy.compiler.sparse import take
 from tests.compiler.support import Runner, assert_close, build, minibatch
 
 DIM = 200
@@ -49,3 +51,14 @@ def test_a_lookup_table_gathers_each_piece(most_non_zeros):
     text = f"x = SparseInput {{{DIM}}} ; loss = ReduceSum (Sin (LookupTable (Parameter {{3, 25}}, x)))"
     runner, xs = Runner(build(text), "loss"), samples(most_non_zeros)
     assert_close(runner.gradients(minibatch(x=xs, sparse="x")), runner.gradients(minibatch(x=xs)))
+
+
+def test_a_gpus_gather_has_the_gradient_of_a_scatter():
+    rng = np.random.default_rng(0)
+    table, index, weights = rng.normal(size=(5, 2, 3)), rng.integers(4, size=(6, 2)), rng.normal(size=(6, 2, 2, 3))
+    expected = np.zeros_like(table)
+    np.add.at(expected, index, weights)
+    with jax.enable_x64(True):
+        assert_close(
+            jax.grad(lambda table: (take(table, index, "gpu") * weights).sum())(jax.numpy.asarray(table)), expected
+        )

@@ -159,3 +159,18 @@ def test_a_network_that_cannot_be_decoded_is_refused_at_its_line(line, message):
 def test_mistakes_in_python(settings, message):
     with pytest.raises(brainpy.BrainpyError, match=message):
         build(LANGUAGE_MODEL).generate(**settings)
+
+
+@pytest.mark.parametrize("settings", [{"beam_width": 3, "n_best": 2}, {"beam_width": 1, "temperature": 1}])
+def test_cores_that_divide_the_sources_find_what_one_core_finds(monkeypatch, settings):
+    def found(rows_for_a_core):
+        monkeypatch.setattr(decoder, "MIN_CORE_ROWS", rows_for_a_core)
+        hypotheses = generate(next(iter(NETWORKS)), [*SOURCES, *SOURCES, SOURCES[0]], max_length=5, **settings)
+        return [[(one.tokens, one.loss) for one in best] for best in hypotheses]
+
+    serial, divisions, on_cores = found(1000), [], decoder.on_cores
+    if len(decoder.core_devices()) < 2:
+        pytest.skip("needs two cores")
+    monkeypatch.setattr(decoder, "on_cores", lambda *given, **more: divisions.append(1) or on_cores(*given, **more))
+    assert found(1) == [[(tokens, pytest.approx(loss, rel=1e-5)) for tokens, loss in best] for best in serial]
+    assert divisions

@@ -42,7 +42,7 @@ class PlainConvolution(Convolution):
 class WinogradConvolution(PlainConvolution):
     """The same with fewer multiplications, for a program that has one core to itself."""
 
-    method = winograd
+    method: ClassVar[Any] = winograd
 
 
 def to_channels_last(roots: Iterable[Node], one_core: bool) -> None:

@@ -116,7 +116,9 @@ def _forward(class_axis: int, weights: Any, bias: Any, rows: Any, labels: OneHot
 
     # If no block's best beats it, the score is its own block's best, and those that equal it have the exponential 1.
     is_beaten = ClassificationError.beats(tops, numbers[:, None], score, blocks[1]).any(axis=0)
-    is_beaten |= ClassificationError.beats(exponentials[blocks[1], row], jnp.arange(BLOCK), 1, places[1, :, None]).any(1)
+    is_beaten |= ClassificationError.beats(exponentials[blocks[1], row], jnp.arange(BLOCK), 1, places[1, :, None]).any(
+        1
+    )
     loss = labels.value * (top - label_score + jnp.log(total))
     return (loss, is_beaten), (weights, rows, labels, exponentials, shares / total)
 

@@ -61,7 +61,7 @@ class TokenProduct(Primitive):
 class _Distinct(NamedTuple):
     """A minibatch's distinct tokens, numbered from 0."""
 
-    count: jax.Array
+    total: jax.Array
     rows: jax.Array
     """`[rows]`: for each, a row that has it. The rest lie past the last row."""
     numbers: jax.Array
@@ -83,7 +83,7 @@ class _Distinct(NamedTuple):
         """Call `shared` with the shortest run of `rows` that has all the tokens, or else `whole`."""
         sizes = [round(share * len(self.rows)) for share in SHARES]
         branches = [partial(lambda size: shared(self.rows[:size]), size) for size in sizes]
-        return lax.switch(sum(self.count > size for size in sizes), [*branches, whole])
+        return lax.switch(sum(self.total > size for size in sizes), [*branches, whole])
 
 
 def _take(array: jax.Array, rows: jax.Array) -> jax.Array:

@@ -30,7 +30,7 @@ from brainpy.training.setup import Calls, StepInputs, StepSchedule, TrainingSetu
 
 MIN_MULTIPLICATIONS = 16_000_000
 """In a shard's forward pass. With fewer, waiting for the other cores costs more than they give."""
-MIN_USES = 24
+MIN_USES = 48
 """How often a shard uses the average parameter. Each core reads all of them, and exchanges all their gradients."""
 MIN_SEQUENCES = 6
 """In a shard of a recurrent network. A step with fewer lanes only waits for its weights to be read."""

@@ -1,0 +1,93 @@
+"""A CPU's convolutions and their gradients against XLA's own."""
+
+import jax
+import numpy as np
+import pytest
+
+from brainpy.compiler import program
+from brainpy.compiler.convolution import direct, winograd
+from brainpy.compiler.passes.channels_last import WinogradConvolution
+from brainpy.ops.windows import Window
+from tests.compiler.support import Runner, assert_close, build, minibatch, sequences
+
+
+def errors(sizes, kernels, lowers, counts, images, channels, dtype, method=winograd, stride=1, dilation=1):
+    """The largest error of the result and of both gradients, each relative to its standard deviation."""
+    windows = tuple(
+        Window(size, k, stride, dilation, lower, count) for size, k, lower, count in zip(sizes, kernels, lowers, counts)
+    )
+    rng = np.random.default_rng(0)
+    shapes = (channels + 1, channels, *kernels), (images, *sizes, channels), (images, *counts, channels + 1)
+    kernel, x, gradient = (rng.normal(size=shape).astype(dtype) for shape in shapes)
+
+    def plain(kernel, x):
+        padding = [(window.lower, window.upper) for window in windows]
+        return jax.lax.conv_general_dilated(
+            x, kernel, (stride,) * 2, padding, None, (dilation,) * 2, ("NHWC", "OIHW", "NHWC")
+        )
+
+    def results(function):
+        value, pull_back = jax.vjp(function, kernel, x)
+        return value, *pull_back(gradient)
+
+    with jax.enable_x64(True):
+        ours, theirs = jax.jit(
+            lambda: (results(lambda *arrays: method.convolve(*arrays, tuple(windows))), results(plain))
+        )()
+    return [np.abs(a - b).max() / np.std(b) for a, b in zip(*jax.device_get((ours, theirs)))]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kernels", "lowers", "counts", "images"),
+    [
+        ((8, 8), (3, 3), (1, 1), (8, 8), 3),
+        ((9, 14), (5, 4), (0, 2), (5, 14), 11),
+        ((7, 12), (3, 5), (2, -1), (9, 6), 1),
+    ],
+)
+def test_any_padding_and_any_remainder(monkeypatch, sizes, kernels, lowers, counts, images):
+    monkeypatch.setattr(winograd, "CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(winograd, "MIN_CHUNK_TILES", 32)
+    assert max(errors(sizes, kernels, lowers, counts, images, 2, np.float64)) < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("kernels", "lowers", "counts", "channels", "stride", "dilation"),
+    [((3, 2), (1, 0), (5, 4), 5, 2, 1), ((1, 1), (0, -1), (3, 3), 2, 3, 1), ((2, 3), (2, 1), (9, 7), 1, 1, 2)],
+)
+def test_patches_with_strides_and_dilation(monkeypatch, kernels, lowers, counts, channels, stride, dilation):
+    monkeypatch.setattr(direct, "MIN_CHUNK_PIXELS", 60)
+    assert max(errors((9, 10), kernels, lowers, counts, 7, channels, np.float64, direct, stride, dilation)) < 1e-12
+
+
+@pytest.mark.parametrize("taps", [3, 5])
+def test_rounding_in_single_precision(taps):
+    assert max(errors((16, 16), (taps, taps), (taps // 2,) * 2, (16, 16), 4, 32, np.float32)) < 1e-4
+
+
+def test_a_core_uses_it_where_it_pays():
+    network = build("""
+        x = Input {(6:5:2)}
+        Layer {step} = ConvolutionalLayer {12, (3:3), pad=true, stride=step, activation=Tanh}
+        loss = ReduceSum (Sequential (Layer {1} : Layer {1} : Layer {2}) (x))""")
+    core, batch = (
+        Runner(network, "loss", platform="core"),
+        minibatch(x=sequences(np.random.default_rng(0), [1] * 3, 60)),
+    )
+    assert sum(isinstance(node.op, WinogradConvolution) for node in core.program.nodes) == 1
+    assert_close(core.gradients(batch), Runner(network, "loss").gradients(batch))
+
+
+@pytest.mark.parametrize(("bias", "moved"), [("1:1:2", 2), ("7:5:2", 1)], ids=["by channel", "by pixel"])
+def test_pooling_goes_before_what_keeps_the_order_in_a_window(monkeypatch, bias, moved):
+    network = build(f"""
+        x = Input {{(7:5:2)}} ; w = ParameterTensor {{(7:5:2), init='gaussian'}}
+        z = ReLU (w .* x + ParameterTensor {{({bias}), init='gaussian'}})
+        loss = ReduceSum (Tanh (MaxPoolingLayer {{(3:2), stride=(2:1), pad=true}} (z)))""")
+    batch, rewritten = minibatch(x=sequences(np.random.default_rng(0), [2, 1], 70)), Runner(network, "loss")
+    monkeypatch.setattr(program, "pool_first", lambda roots: None)
+    plain = Runner(network, "loss")
+    large = [sum(node.dims == (7, 5, 2) for node in runner.program.nodes) for runner in (plain, rewritten)]
+    assert large[0] - large[1] == moved
+    assert_close(rewritten.outputs(batch), plain.outputs(batch))
+    assert_close(rewritten.gradients(batch), plain.gradients(batch))
