@@ -1,9 +1,12 @@
 """Products of a minibatch's rows with a weight matrix, arranged for the device's fastest routine."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
 from jax.lax import optimization_barrier
 
 from brainpy.compiler.targets import Target
@@ -11,6 +14,10 @@ from brainpy.graph.values import static
 
 MIN_ROWS, MIN_COLUMNS = 256, 128
 """With fewer rows, or with both sides of the matrix narrower, copying an operand costs what it gains."""
+LANE_PARTS = 4
+"""Lanes fall idle as their sequences end, so on a CPU a step multiplies only so many quarters of them as it needs."""
+MIN_LANES, MIN_SAVED = 4, 400_000
+"""A narrower product only waits for its weights, and fewer multiplications take less time than choosing does."""
 
 
 def times(rows: Array, matrix: Array, platform: str) -> Array:
@@ -36,18 +43,29 @@ class StepWeights:
     array: Array
     is_fused: bool = static()
     """Whether a product is a sum along the rows of `array`, which is then transposed."""
+    widths: tuple[int, ...] = static()
+    """The numbers of lanes that a product is compiled for. A step takes the least that covers its lanes in use."""
 
     @staticmethod
     def of(matrix: Array, lanes: int, target: Target) -> "StepWeights":
-        if lanes * matrix.size > target.max_fused_product:
-            return StepWeights(matrix, False)
-        return StepWeights(optimization_barrier(matrix.T), True)
+        if lanes * matrix.size <= target.max_fused_product:
+            return StepWeights(optimization_barrier(matrix.T), True, (lanes,))
+        parts = range(1, LANE_PARTS) if target.platform == "cpu" else ()
+        narrower = {-(-part * lanes // LANE_PARTS) for part in parts}
+        paying = (width for width in narrower if width >= MIN_LANES and (lanes - width) * matrix.size >= MIN_SAVED)
+        return StepWeights(matrix, False, (*sorted(paying), lanes))
 
-    def times(self, rows: Array) -> Array:
-        """Multiply `[..., inner]` by the matrix, giving `[rows, outer]`."""
+    def times(self, rows: Array, in_use: Array) -> Array:
+        """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`. Lanes not `in_use` may get zeros."""
         if self.is_fused:
             return (rows.reshape(-1, 1, self.array.shape[1]) * self.array).sum(axis=2)
-        return rows.reshape(-1, len(self.array)) @ self.array
+
+        def first(width: int) -> Array:
+            result = rows[:width].reshape(-1, len(self.array)) @ self.array
+            return jnp.pad(result, ((0, len(result) // width * (len(rows) - width)), (0, 0)))
+
+        too_few = in_use[np.array(self.widths[:-1], int)].sum()
+        return lax.switch(too_few, [partial(first, width) for width in self.widths])
 
 
 def _copying_pays(rows: int, shape: tuple[int, ...], platform: str) -> bool:

@@ -96,7 +96,7 @@ def _in_tiles(labelled: _Words, hidden: jax.Array, matrix: jax.Array) -> jax.Arr
     sizes = sorted(range(2 * TILE_WORDS // 3, 3 * TILE_WORDS // 2), key=lambda size: abs(size - TILE_WORDS))
     size = next((size for size in sizes if size and len(matrix) % size == 0), TILE_WORDS)  # Padding takes a copy.
     blocks = jnp.pad(matrix, ((0, -len(matrix) % size), (0, 0))).reshape(-1, size, matrix.shape[1])
-    return _tiled_losses(labelled, jnp.asarray(hidden), blocks)
+    return _tiled_losses(labelled, hidden, blocks)
 
 
 class _Tiles(NamedTuple):

@@ -24,9 +24,9 @@ def test_tiles_give_the_losses_and_gradients_of_each_row(rows):
         expected[2][begin:end] += np.outer(slopes, hidden[row])
 
     @jax.jit
-    def run(labelled):
+    def run(labelled, hidden, matrix, weights):
         losses, back = jax.vjp(lambda *arrays: _in_tiles(labelled, *arrays), hidden, matrix)
         return losses, *back(weights)
 
-    for found, wanted in zip(run(_Words(words, begins, ends)), expected):
+    for found, wanted in zip(run(_Words(words, begins, ends), hidden, matrix, weights), expected):
         np.testing.assert_allclose(found, wanted, atol=2e-5)

@@ -157,7 +157,7 @@ class LoopKernel:
 
             def multiply(number: int, rows: jax.Array) -> jax.Array:
                 matrix, addend = operands.matrices[number], (results or operands.addends)[number]
-                result = weights[number].times(rows).reshape(len(rows), -1, matrix.shape[1])
+                result = weights[number].times(rows, step.in_use).reshape(len(rows), -1, matrix.shape[1])
                 if self.target.few_kernels:  # Or else XLA copies the addend out, for cuBLAS to add it.
                     result = lax.optimization_barrier(result)
                 product = cell.products[number].op
@@ -201,7 +201,7 @@ class LoopKernel:
 
             def replay(due: Arrays, given: Arrays, known: Arrays) -> tuple[Arrays, Arrays]:
                 def multiply(number: int, rows: jax.Array) -> jax.Array:
-                    return _known_product(rows.shape, rows, known[number], transposed[number])
+                    return _known_product(rows.shape, rows, known[number], transposed[number], step.in_use)
 
                 arrays = self._compute(step, index, due, given, multiply)
                 return [arrays[node.inputs[0]] for node in delays], [arrays[node] for node in cell.outputs]
@@ -265,19 +265,15 @@ _outputs.defvjp(lambda *arguments: _forward(*arguments, keep=True), _backward)  
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _known_product(
-    shape: Sequence[int], rows: jax.Array, result: jax.Array, transposed: dense.StepWeights
+    shape: Sequence[int], rows: jax.Array, result: jax.Array, transposed: dense.StepWeights, in_use: jax.Array
 ) -> jax.Array:
     """Reuse a saved product of `rows`, and expose its cotangent as that of `result`."""
     return result
 
 
 _known_product.defvjp(
-    lambda shape, rows, result, transposed: (result, transposed),
-    lambda shape, transposed, gradient: (
-        transposed.times(gradient).reshape(shape),
-        gradient,
-        None,
-    ),
+    lambda shape, rows, result, *saved: (result, saved),
+    lambda shape, saved, gradient: (saved[0].times(gradient, saved[1]).reshape(shape), gradient, None, None),
 )
 
 
