@@ -16,8 +16,8 @@ MIN_ROWS, MIN_COLUMNS = 256, 128
 """With fewer rows, or with both sides of the matrix narrower, copying an operand costs what it gains."""
 LANE_PARTS = 4
 """Lanes fall idle as their sequences end, so on a CPU a step multiplies only so many quarters of them as it needs."""
-MIN_LANES, MIN_SAVED = 4, 400_000
-"""A narrower product only waits for its weights, and fewer multiplications take less time than choosing does."""
+MIN_SAVED = 150_000
+"""Fewer multiplications take less time than choosing among products does."""
 
 
 def times(rows: Array, matrix: Array, platform: str) -> Array:
@@ -52,7 +52,7 @@ class StepWeights:
             return StepWeights(optimization_barrier(matrix.T), True, (lanes,))
         parts = range(1, LANE_PARTS) if target.platform == "cpu" else ()
         narrower = {-(-part * lanes // LANE_PARTS) for part in parts}
-        paying = (width for width in narrower if width >= MIN_LANES and (lanes - width) * matrix.size >= MIN_SAVED)
+        paying = (width for width in narrower if (lanes - width) * matrix.size >= MIN_SAVED)
         return StepWeights(matrix, False, (*sorted(paying), lanes))
 
     def times(self, rows: Array, in_use: Array) -> Array:

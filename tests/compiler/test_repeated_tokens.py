@@ -13,8 +13,8 @@ LENGTHS = [17, 9, 24, 8]
 
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
-    monkeypatch.setattr(repeated_tokens, "MIN_ROWS", 1)
-    monkeypatch.setattr(repeated_tokens, "MIN_INNER", 1)
+    for name in ("MIN_ROWS", "MIN_INNER", "MIN_MULTIPLICATIONS"):
+        monkeypatch.setattr(repeated_tokens, name, 1)
 
 
 def network_with(between):

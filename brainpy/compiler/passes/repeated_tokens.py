@@ -18,8 +18,10 @@ from brainpy.ops.dropout import Dropout
 from brainpy.ops.elementwise import Elementwise
 from brainpy.ops.normalization import BatchNormalization
 
-MIN_ROWS, MIN_INNER = 256, 48
+MIN_ROWS, MIN_INNER = 48, 48
 """Fewer rows repeat too little, and a narrower operand is multiplied as fast as its result is copied."""
+MIN_MULTIPLICATIONS = 10_000_000
+"""A smaller product takes little longer than finding the distinct tokens."""
 SHARES = (1 / 6, 1 / 3, 2 / 3)
 """Of the rows, for which a product is compiled. Each minibatch takes the smallest that holds its distinct tokens."""
 
@@ -52,7 +54,7 @@ class TokenProduct(Primitive):
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
         weights, operand, tokens = (value.array for value in inputs)
         rows, matrix = operand.reshape(-1, self.layout.inner), self.layout.matrix(weights)
-        if isinstance(tokens, OneHot) and len(rows) >= MIN_ROWS:
+        if isinstance(tokens, OneHot) and len(rows) >= max(MIN_ROWS, MIN_MULTIPLICATIONS / matrix.size):
             assert inputs[2].layout is not None
             return _times(rows, matrix, _Distinct.of(tokens, inputs[2].layout.mask)).reshape(-1, *node.array_shape)
         return dense.times(rows, matrix, scope.platform).reshape(-1, *node.array_shape)
