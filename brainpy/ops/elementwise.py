@@ -1,5 +1,6 @@
 """Operations that work element by element. Reversed in arrays, CNTK's broadcasting is NumPy's."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -44,7 +45,13 @@ class Elementwise(Op):
             return None
 
     def lower(self, node: Node, *inputs: Any) -> Any:
-        return type(self).function(*inputs)
+        shape = jnp.broadcast_shapes(*map(jnp.shape, inputs))
+        if 1 not in shape or all(jnp.size(x) in (1, math.prod(shape)) for x in inputs):
+            return type(self).function(*inputs)
+        # The gradient of a broadcast is a sum, which XLA does several times slower on a CPU across an axis of size 1.
+        ones = [axis - len(shape) for axis, size in enumerate(shape) if size == 1]
+        squeezed = (jnp.squeeze(x, [axis for axis in ones if -axis <= jnp.ndim(x)]) for x in inputs)
+        return type(self).function(*squeezed).reshape(shape)
 
 
 def multiplies_data(node: Node) -> bool:
