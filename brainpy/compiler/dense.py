@@ -1,11 +1,17 @@
-"""Products of a minibatch's rows with a weight matrix, arranged for the device's fastest routine."""
+"""Products of a minibatch's rows with a weight matrix, arranged for the device's fastest routine.
 
+Spare rows and idle lanes come last. On a CPU a large product is compiled for a few numbers of rows, and each call takes
+the smallest that covers those in use. The others' results are zeros.
+"""
+
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.lax import optimization_barrier
 
@@ -14,25 +20,86 @@ from brainpy.graph.values import static
 
 MIN_ROWS, MIN_COLUMNS = 256, 128
 """With fewer rows, or with both sides of the matrix narrower, copying an operand costs what it gains."""
-LANE_PARTS = 4
-"""Lanes fall idle as their sequences end, so on a CPU a step multiplies only so many quarters of them as it needs."""
+ROW_SHARES = (0.2, 0.5, 0.8)
+"""For an epoch's last minibatch, and for a bucket that was made with room to spare."""
+MIN_SHORTENED = 50_000_000
+"""A product of fewer multiplications would not repay the compilation of its shorter forms."""
+LANE_SHARES = (0.25, 0.5, 0.75)
+"""Lanes fall idle as their sequences end."""
 MIN_SAVED = 150_000
-"""Fewer multiplications take less time than choosing among products does."""
+"""In a loop's step, fewer multiplications take less time than choosing among products does."""
 
 
-def times(rows: Array, matrix: Array, platform: str) -> Array:
-    """Compute `[rows, inner] @ [inner, outer]`."""
-    return _times(rows, matrix) if _copying_pays(len(rows), matrix.shape, platform) else rows @ matrix
+def for_smallest(sizes: Sequence[int], needed: Any, function: Callable[[int], Any]) -> Any:
+    """Call `function` with the first of the ascending sizes that reaches `needed`, which may be traced."""
+    index = sum(needed > size for size in sizes[:-1])
+    return (
+        function(sizes[index]) if isinstance(index, int) else lax.switch(index, [partial(function, n) for n in sizes])
+    )
 
 
-def matrix_gradient(rows: Array, gradient: Array, platform: str) -> Array:
-    """Compute `[rows, inner].T @ [rows, outer]`.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class UsedRows:
+    """The first `count` rows of a product's operand, which are all that matter."""
+
+    count: Any
+    sizes: tuple[int, ...] = static()
+    """The numbers of rows that products are compiled for. The last is all of them."""
+
+    @staticmethod
+    def of(count: Any, rows: int, weights: int, platform: str) -> "UsedRows":
+        shares = ROW_SHARES if platform == "cpu" and rows * weights >= MIN_SHORTENED else ()
+        return UsedRows(count, tuple(sorted({rows, *(math.ceil(share * rows) for share in shares)})))
+
+    def choose(self, function: Callable[[int], Any]) -> Any:
+        return for_smallest(self.sizes, self.count, function)
+
+    def times(self, rows: Array, matrix: Array, transposed: bool = False) -> Array:
+        """Compute `rows @ matrix`, or `rows @ matrix.T`."""
+        return self.choose(
+            lambda size: jnp.pad(rows[:size] @ (matrix.T if transposed else matrix), ((0, len(rows) - size), (0, 0)))
+        )
+
+
+def times(rows: Array, matrix: Array, count: Any, platform: str) -> Array:
+    """Compute `[rows, inner] @ [inner, outer]`, where only the first `count` rows matter."""
+    used = UsedRows.of(count, len(rows), matrix.size, platform)
+    return _times(rows, matrix, used) if _copying_pays(len(rows), matrix.shape, platform) else rows @ matrix
+
+
+def matrix_gradient(rows: Array, gradient: Array, count: Any, platform: str) -> Array:
+    """Compute `[rows, inner].T @ [rows, outer]`, where the gradient is zero after `count` rows.
 
     On a CPU a product whose left operand is transposed runs at two thirds of the speed, so the narrower one is copied.
     """
-    if not _copying_pays(len(rows), (rows.shape[1], gradient.shape[1]), platform):
+    shape = rows.shape[1], gradient.shape[1]
+    if not _copying_pays(len(rows), shape, platform):
         return rows.T @ gradient
-    return _transposed_times(rows, gradient) if rows.size <= gradient.size else _transposed_times(gradient, rows).T
+    used = UsedRows.of(count, len(rows), math.prod(shape), platform)
+
+    def transposed_times(left: Array, right: Array) -> Array:
+        """The barriers keep XLA from folding either transposition into the product."""
+        return optimization_barrier(used.choose(lambda size: optimization_barrier(left[:size].T) @ right[:size]))
+
+    return transposed_times(rows, gradient) if rows.size <= gradient.size else transposed_times(gradient, rows).T
+
+
+def _copying_pays(rows: int, shape: tuple[int, ...], platform: str) -> bool:
+    return platform == "cpu" and rows >= MIN_ROWS and max(shape) >= MIN_COLUMNS
+
+
+@jax.custom_vjp
+def _times(rows: Array, matrix: Array, used: UsedRows) -> Array:
+    return used.times(rows, matrix)
+
+
+def _backward(saved: tuple[Array, Array, UsedRows], gradient: Array) -> tuple[Array, Array, None]:
+    rows, matrix, used = saved
+    return used.times(gradient, matrix, transposed=True), matrix_gradient(rows, gradient, used.count, "cpu"), None
+
+
+_times.defvjp(lambda *saved: (_times.fun(*saved), saved), _backward)
 
 
 @jax.tree_util.register_dataclass
@@ -44,47 +111,20 @@ class StepWeights:
     is_fused: bool = static()
     """Whether a product is a sum along the rows of `array`, which is then transposed."""
     widths: tuple[int, ...] = static()
-    """The numbers of lanes that a product is compiled for. A step takes the least that covers its lanes in use."""
+    """The numbers of lanes that a product is compiled for."""
 
     @staticmethod
     def of(matrix: Array, lanes: int, target: Target) -> "StepWeights":
         if lanes * matrix.size <= target.max_fused_product:
             return StepWeights(optimization_barrier(matrix.T), True, (lanes,))
-        parts = range(1, LANE_PARTS) if target.platform == "cpu" else ()
-        narrower = {-(-part * lanes // LANE_PARTS) for part in parts}
+        narrower = {math.ceil(share * lanes) for share in LANE_SHARES if target.platform == "cpu"}
         paying = (width for width in narrower if (lanes - width) * matrix.size >= MIN_SAVED)
         return StepWeights(matrix, False, (*sorted(paying), lanes))
 
-    def times(self, rows: Array, in_use: Array) -> Array:
-        """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`. Lanes not `in_use` may get zeros."""
+    def times(self, by_lane: Array, in_use: Array) -> Array:
+        """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`."""
         if self.is_fused:
-            return (rows.reshape(-1, 1, self.array.shape[1]) * self.array).sum(axis=2)
-
-        def first(width: int) -> Array:
-            result = rows[:width].reshape(-1, len(self.array)) @ self.array
-            return jnp.pad(result, ((0, len(result) // width * (len(rows) - width)), (0, 0)))
-
-        too_few = in_use[np.array(self.widths[:-1], int)].sum()
-        return lax.switch(too_few, [partial(first, width) for width in self.widths])
-
-
-def _copying_pays(rows: int, shape: tuple[int, ...], platform: str) -> bool:
-    return platform == "cpu" and rows >= MIN_ROWS and max(shape) >= MIN_COLUMNS
-
-
-def _transposed_times(left: Array, right: Array) -> Array:
-    """Compute `left.T @ right`. The barriers keep XLA from folding either transposition into the product."""
-    return optimization_barrier(optimization_barrier(left.T) @ right)
-
-
-@jax.custom_vjp
-def _times(rows: Array, matrix: Array) -> Array:
-    return rows @ matrix
-
-
-def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    rows, matrix = saved
-    return gradient @ matrix.T, matrix_gradient(rows, gradient, "cpu")
-
-
-_times.defvjp(lambda rows, matrix: (rows @ matrix, (rows, matrix)), _backward)
+            return (by_lane.reshape(-1, 1, self.array.shape[1]) * self.array).sum(axis=2)
+        rows = by_lane.reshape(-1, len(self.array))
+        each = len(rows) // len(by_lane)
+        return UsedRows(each * in_use.sum(), tuple(each * width for width in self.widths)).times(rows, self.array)

@@ -37,7 +37,9 @@ def _lower(node: Node, inputs: Sequence[NodeValue], scope: LoweringContext, prob
         elif sparse.is_thin(rows):
             result = sparse.times_pieces(rows, matrix)
         else:
-            result = dense.times(sparse.dense(rows).reshape(-1, product.inner), matrix, scope.platform)
+            pieces = sparse.dense(rows).reshape(-1, product.inner)
+            count = inputs[1].layout.count * (node.inputs[1].size // product.inner)
+            result = dense.times(pieces, matrix, count, scope.platform)
         return result.reshape(-1, *node.array_shape)
     inputs = [
         value

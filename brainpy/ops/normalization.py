@@ -1,7 +1,9 @@
 """Normalising by statistics: those of the whole training set, and those of each minibatch."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import jax
@@ -26,6 +28,8 @@ from brainpy.ops.windows import CHANNELS_LAST, NHWC, is_interleaved, through_pla
 
 SMALLEST_VARIANCE = 1e-10
 """CNTK's floor, which keeps `InvStdDev` finite for a feature that never changes."""
+SLICES, MIN_SLICED = 4, 1 << 17
+"""Batch normalisation sums an array of so many elements, which is too large for a core's cache, in so many slices."""
 
 
 @op("Mean")
@@ -210,21 +214,40 @@ class BatchNormalization(Op):
         )
 
 
-def _feature_sums(rows: jax.Array, layout: Layout, shape: tuple[int, ...]) -> jax.Array:
-    within = tuple(axis for axis, size in enumerate(shape, 1) if size == 1)
-    return layout.masked(rows.sum(within, keepdims=True)).sum(0)
+def _other_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """List the axes of `[rows, ...]` over which statistics of this shape are taken."""
+    return (0, *(axis for axis, size in enumerate(shape, 1) if size == 1))
 
 
-def _centred(x: jax.Array, mean: jax.Array, *after: jax.Array) -> jax.Array:
-    """Subtract anew for each use, once `after` is known. XLA would otherwise keep the difference in memory."""
-    return x - jax.lax.optimization_barrier((mean, after))[0]
+def _feature_sums(shape: tuple[int, ...], term: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """Sum `term(*arrays)` over the rows and pixels, giving `shape`.
+
+    On a CPU XLA stores the terms before it reduces them, so a large array's are first added in a few slices of rows.
+    """
+    axes, count = _other_axes(shape), len(arrays[0])
+    size = count // SLICES if arrays[0].size >= MIN_SLICED else 0
+
+    def between(start: int, end: int) -> jax.Array:
+        return term(*(array[start:end] for array in arrays))
+
+    slices = (between(at * size, (at + 1) * size) for at in range(SLICES))
+    parts = [jax.lax.optimization_barrier(reduce(jnp.add, slices))] if size else []
+    parts += [between(SLICES * size, count)] if SLICES * size < count else []
+    return reduce(jnp.add, (part.sum(axes) for part in parts)).reshape(shape)
+
+
+def _anew(mean: jax.Array, *after: jax.Array) -> jax.Array:
+    """Hide the mean from XLA until `after` is known. It would otherwise keep `x - mean` in memory for all its uses."""
+    return jax.lax.optimization_barrier((mean, after))[0]
 
 
 def _moments_forward(shape: tuple[int, ...], workers: str | None, x: jax.Array, layout: Layout) -> Any:
     """Compute the samples of all workers, and each feature's mean and variance, in one exchange (Chan et al.)."""
     samples, repeats = layout.count.astype(x.dtype), x[0].size // math.prod(shape)
-    mean = _feature_sums(x, layout, shape) / jnp.maximum(samples * repeats, 1)
-    squares = _feature_sums(jnp.square(_centred(x, mean)), layout, shape)
+    mask = layout.mask.reshape((-1,) + (1,) * len(shape))
+    mean = layout.masked(x.sum(_other_axes(shape)[1:], keepdims=True)).sum(0) / jnp.maximum(samples * repeats, 1)
+    centre = _anew(mean)
+    squares = _feature_sums(shape, lambda x, mask: jnp.where(mask, jnp.square(x - centre), 0), x, mask)
     if workers:
         local = jnp.stack([jnp.broadcast_to(samples, shape), mean, squares])
         counts, means, squares = jax.lax.all_gather(local, workers, axis=1)
@@ -239,7 +262,7 @@ def _moments_backward(shape: tuple[int, ...], workers: str | None, saved: Any, g
     x, layout, mean, count = saved
     both = jnp.stack(gradients[1:]) / count
     d_mean, d_variance = jax.lax.psum(both, workers) if workers else both
-    return layout.masked(d_mean + 2 * d_variance * _centred(x, mean, d_mean)), None
+    return layout.masked(d_mean + 2 * d_variance * (x - _anew(mean, d_mean))), None
 
 
 _moments = jax.custom_vjp(lambda *arguments: _moments_forward(*arguments)[0], nondiff_argnums=(0, 1))
@@ -248,13 +271,14 @@ _moments.defvjp(_moments_forward, _moments_backward)
 
 @jax.custom_vjp
 def _scale_around(x: jax.Array, mean: jax.Array, gain: jax.Array) -> jax.Array:
-    return _centred(x, mean) * gain
+    return (x - _anew(mean)) * gain
 
 
 def _scale_around_backward(saved: Any, gradient: jax.Array) -> Any:
     x, mean, gain = saved
-    axes = (0, *(axis for axis, size in enumerate(mean.shape, 1) if size == 1))
-    total, product = (each.sum(axes).reshape(mean.shape) for each in (gradient, gradient * _centred(x, mean, gradient)))
+    centre = _anew(mean, gradient)
+    total = gradient.sum(_other_axes(mean.shape)).reshape(mean.shape)
+    product = _feature_sums(mean.shape, lambda gradient, x: gradient * (x - centre), gradient, x)
     return gradient * gain, -gain * total, product
 
 

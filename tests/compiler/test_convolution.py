@@ -32,7 +32,7 @@ def errors(sizes, kernels, lowers, counts, images, channels, dtype, method=winog
 
     with jax.enable_x64(True):
         ours, theirs = jax.jit(
-            lambda: (results(lambda *arrays: method.convolve(*arrays, tuple(windows))), results(plain))
+            lambda: (results(lambda *arrays: method.convolve(*arrays, images, tuple(windows))), results(plain))
         )()
     return [np.abs(a - b).max() / np.std(b) for a, b in zip(*jax.device_get((ours, theirs)))]
 

@@ -1,10 +1,14 @@
-"""The rearranged gradients of large products."""
+"""The rearranged gradients of large products, and their forms for fewer rows."""
 
 import jax
 import numpy as np
 import pytest
 
 from brainpy.compiler import dense
+from brainpy.compiler.convolution import direct, winograd
+from brainpy.compiler.passes import output_layer
+from tests.compiler import support
+from tests.compiler.support import Runner, build, minibatch, sequences
 from tests.ops.support import assert_close, wave
 
 
@@ -13,6 +17,32 @@ def test_gradients_whichever_operand_is_copied(shape):
     rows, matrix, gradient = (
         wave(*size).astype(np.float32) for size in ((dense.MIN_ROWS, shape[0]), shape, (dense.MIN_ROWS, shape[1]))
     )
-    result, pull = jax.vjp(lambda rows, matrix: dense.times(rows, matrix, "cpu"), rows, matrix)
+    result, pull = jax.vjp(lambda rows, matrix: dense.times(rows, matrix, len(rows), "cpu"), rows, matrix)
     for actual, expected in zip((result, *pull(gradient)), (rows @ matrix, gradient @ matrix.T, rows.T @ gradient)):
         assert_close(actual, expected, 1e-4)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "core"])
+def test_products_and_convolutions_skip_spare_rows_and_idle_lanes(monkeypatch, platform):
+    for name in ("MIN_ROWS", "MIN_COLUMNS", "MIN_SHORTENED", "MIN_SAVED"):
+        monkeypatch.setattr(dense, name, 1)
+    monkeypatch.setattr(output_layer, "MIN_CLASSES", 4)
+    monkeypatch.setattr(output_layer, "BLOCK", 4)
+    monkeypatch.setattr(winograd, "MIN_CHANNELS", 1)
+    monkeypatch.setattr(winograd, "CHUNK_ELEMENTS", 100)
+    monkeypatch.setattr(winograd, "MIN_CHUNK_TILES", 1)
+    monkeypatch.setattr(direct, "MIN_CHUNK_PIXELS", 50)
+    network = build("""x = Input {(4:4:1)} ; y = Input {6}
+        maps = ConvolutionalLayer {2, (3:3), pad=true, activation=Tanh} (x)
+        columns = Tanh (Times (ParameterTensor {(3:4), init='gaussian'}, maps))
+        ce = CrossEntropyWithSoftmax (y, DenseLayer {6} (RecurrentLSTMLayer {3} (columns)))""")
+    rng, skipping, plain = (
+        np.random.default_rng(0),
+        Runner(network, "ce", platform=platform),
+        Runner(network, "ce", platform="tpu"),
+    )
+    for lengths in ([9, 8, 8, 7, 6, 3, 2, 1], [9, 8, 7, 5, 4], [7, 6, 2, 2], [3, 1]):  # The first sets the bucket.
+        labels = [np.eye(6)[rng.integers(6, size=length)] for length in lengths]
+        batch = minibatch(["y"], x=sequences(rng, lengths, 16), y=labels)
+        support.assert_close(skipping.outputs(batch), plain.outputs(batch))
+        support.assert_close(skipping.gradients(batch), plain.gradients(batch))

@@ -13,11 +13,14 @@ def stored(x: jax.Array, *shape: int) -> jax.Array:
     return lax.optimization_barrier(lax.optimization_barrier(x).reshape(shape))
 
 
-def by_chunks(function: Callable[..., tuple[Any, Any]], arrays: Sequence[jax.Array], most: int) -> tuple[Any, Any]:
+def by_chunks(
+    function: Callable[..., tuple[Any, Any]], arrays: Sequence[jax.Array], most: int, used: Any
+) -> tuple[Any, Any]:
     """Apply `function(is_new, *parts)` to up to `most` images of the arrays at a time.
 
     Its first results are stacked, and its second are added up; either may be None. The last chunk moves back to be as
-    large as the others, and `is_new`, `[images, 1, 1, 1]`, is false for the images that it repeats.
+    large as the others, and `is_new`, `[images, 1, 1, 1]`, is false for the images that it repeats. Chunks past the
+    first `used` images are skipped, and give zeros.
     """
     count = len(arrays[0])
     chunks = -(-count // most)
@@ -40,4 +43,6 @@ def by_chunks(function: Callable[..., tuple[Any, Any]], arrays: Sequence[jax.Arr
     # Tied to the arrays, the zeros are made when they are needed, and do not take memory from the start of the step.
     zero, _ = lax.optimization_barrier((jnp.zeros((), arrays[0].dtype), arrays[0]))
     stacked = jax.tree.map(lambda one: jnp.full((count, *one.shape[1:]), zero), images)
-    return lax.fori_loop(0, chunks, step, (stacked, jax.tree.map(lambda one: jnp.full(one.shape, zero), term)))
+    return lax.fori_loop(
+        0, -(-used // size), step, (stacked, jax.tree.map(lambda one: jnp.full(one.shape, zero), term))
+    )

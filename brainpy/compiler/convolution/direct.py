@@ -22,8 +22,8 @@ MIN_MAPS, CHANNEL_MULTIPLE = 24, 4
 """XLA's fast routine takes no fewer maps, and is half as fast for other numbers of channels. Zeros fill them up."""
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def convolve(kernel: jax.Array, x: jax.Array, windows: tuple[Window, ...]) -> jax.Array:
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def convolve(kernel: jax.Array, x: jax.Array, used: Any, windows: tuple[Window, ...]) -> jax.Array:
     """Slide `[maps, channels, height, width]` kernels over `[images, height, width, channels]`."""
     maps, channels = kernel.shape[:2]
     spare = -channels % CHANNEL_MULTIPLE if channels > CHANNEL_MULTIPLE else 0
@@ -31,12 +31,12 @@ def convolve(kernel: jax.Array, x: jax.Array, windows: tuple[Window, ...]) -> ja
     return convolve_images(kernel, jnp.pad(x, [(0, 0)] * 3 + [(0, spare)]), windows)[..., :maps]
 
 
-def _backward(windows: tuple[Window, ...], saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> Any:
-    kernel, x = saved
-    return _kernel_gradient(x, gradient, windows), _input_gradient(kernel, gradient, windows)
+def _backward(windows: tuple[Window, ...], saved: tuple[Any, ...], gradient: jax.Array) -> Any:
+    kernel, x, used = saved
+    return _kernel_gradient(x, gradient, used, windows), _input_gradient(kernel, gradient, windows), None
 
 
-convolve.defvjp(lambda kernel, x, windows: (convolve.fun(kernel, x, windows), (kernel, x)), _backward)
+convolve.defvjp(lambda *arguments: (convolve.fun(*arguments), arguments[:3]), _backward)
 
 
 def _input_gradient(kernel: jax.Array, gradient: jax.Array, windows: Sequence[Window]) -> jax.Array:
@@ -52,14 +52,14 @@ def _input_gradient(kernel: jax.Array, gradient: jax.Array, windows: Sequence[Wi
     )
 
 
-def _kernel_gradient(x: jax.Array, gradient: jax.Array, windows: Sequence[Window]) -> jax.Array:
+def _kernel_gradient(x: jax.Array, gradient: jax.Array, used: Any, windows: Sequence[Window]) -> jax.Array:
     """Compute `[maps, channels, height, width]` from NHWC images and the gradient of their convolution."""
     channels, maps = x.shape[3], gradient.shape[3]
 
     def chunk(is_new: jax.Array, images: jax.Array, gradients: jax.Array) -> tuple[None, jax.Array]:
         return None, _patches(jnp.where(is_new, images, 0), windows) @ stored(gradients, -1, maps)
 
-    _, total = by_chunks(chunk, [x, gradient], -(-MIN_CHUNK_PIXELS // math.prod(gradient.shape[1:3])))
+    _, total = by_chunks(chunk, [x, gradient], -(-MIN_CHUNK_PIXELS // math.prod(gradient.shape[1:3])), used)
     return total.reshape(*(window.kernel for window in windows), channels, maps).transpose(3, 2, 0, 1)
 
 

@@ -49,10 +49,10 @@ def suits(windows: Sequence[Window], channels: int, maps: int) -> bool:
     return fits and min(channels, maps) >= MIN_CHANNELS
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-@partial(jax.jit, static_argnums=2)  # Layers of one shape are traced once.
-def convolve(kernel: jax.Array, x: jax.Array, windows: tuple[Window, ...]) -> jax.Array:
-    """Slide `[maps, channels, height, width]` kernels over `[images, height, width, channels]`."""
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+@partial(jax.jit, static_argnums=3)  # Layers of one shape are traced once.
+def convolve(kernel: jax.Array, x: jax.Array, used: Any, windows: tuple[Window, ...]) -> jax.Array:
+    """Slide `[maps, channels, height, width]` kernels over the first `used` of `[images, height, width, channels]`."""
     transforms, sizes = [_transforms(w.kernel) for w in windows], [w.count for w in windows]
     weights = _transform_kernel(_kernel_transform(transforms), kernel.transpose(2, 3, 1, 0))
 
@@ -60,13 +60,13 @@ def convolve(kernel: jax.Array, x: jax.Array, windows: tuple[Window, ...]) -> ja
         tiles = _overlapping_tiles(images, transforms, [w.lower for w in windows], sizes)
         return _assemble(tiles @ weights, transforms, sizes, len(kernel)), None
 
-    return by_chunks(chunk, [x], _chunk_size(sizes, len(kernel)))[0]
+    return by_chunks(chunk, [x], _chunk_size(sizes, len(kernel)), used)[0]
 
 
 @partial(jax.jit, static_argnums=0)
-def _backward(windows: tuple[Window, ...], saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> Any:
+def _backward(windows: tuple[Window, ...], saved: tuple[Any, ...], gradient: jax.Array) -> Any:
     """The input's gradient is a convolution with the mirrored kernel, and its tiles give the kernel's gradient too."""
-    kernel, x = saved
+    kernel, x, used = saved
     transforms, sizes = [_transforms(w.kernel) for w in windows], [w.size for w in windows]
     mirroring = _kernel_transform(transforms)[:, ::-1]
     weights = _transform_kernel(mirroring, kernel.transpose(2, 3, 0, 1))
@@ -76,12 +76,12 @@ def _backward(windows: tuple[Window, ...], saved: tuple[jax.Array, jax.Array], g
         d_weights = _adjoining_tiles(jnp.where(is_new, images, 0), transforms) @ tiles
         return _assemble(tiles @ weights, transforms, sizes, x.shape[3]), d_weights
 
-    d_x, d_weights = by_chunks(chunk, [gradient, x], _chunk_size(sizes, x.shape[3]))
+    d_x, d_weights = by_chunks(chunk, [gradient, x], _chunk_size(sizes, x.shape[3]), used)
     d_kernel = _transform_kernel(mirroring.T, d_weights)[:, : x.shape[3], : len(kernel)]
-    return d_kernel.transpose(2, 1, 0).reshape(kernel.shape), d_x
+    return d_kernel.transpose(2, 1, 0).reshape(kernel.shape), d_x, None
 
 
-convolve.defvjp(lambda kernel, x, windows: (convolve.fun(kernel, x, windows), (kernel, x)), _backward)
+convolve.defvjp(lambda *arguments: (convolve.fun(*arguments), arguments[:3]), _backward)
 
 
 @cache
@@ -156,7 +156,7 @@ def _adjoining_tiles(x: jax.Array, transforms: Sequence[Transforms]) -> jax.Arra
     padded = _padded(x, (0, 0), (down * TILE, across * TILE))
     pixels = stored(padded, -1, TILE, across, TILE, padded.shape[3])
     pixels = stored(pixels.transpose(1, 3, 0, 2, 4), TILE * TILE, -1, padded.shape[3])
-    pixels = stored(pixels.mT, TILE, TILE, -1)  # In two steps, each has a long innermost loop.
+    pixels = stored(pixels.mT, TILE, TILE, padded.shape[3], -1)  # In two steps, each has a long innermost loop.
     tiles = stored(_combine(rows, list(pixels), 0), len(rows), TILE, -1)
     tiles = _combine(columns, [tiles[:, at] for at in range(TILE)], 1)
     return stored(tiles, len(rows) * len(columns), padded.shape[3], -1)

@@ -43,6 +43,8 @@ class RowIndex(NamedTuple):
     """For each delay, `[rows]`: whether it gives its fill."""
     lookups: list[jax.Array | None]
     """For a given value that has one row a sequence, `[rows]`: which of them each of the loop's rows takes."""
+    count: jax.Array
+    """The rows that hold samples."""
     key: jax.Array | None
 
 
@@ -88,7 +90,7 @@ def _prepare(
     kernel = LoopKernel(cell, len(layout.mask), sliced, LoweringContext(scope.dtype, scope.training, None, {}), target)
     if kernel.in_place:
         operands = operands._replace(addends=jax.tree.map(partial(_zero_padding, layout), operands.addends))
-    return kernel, operands, RowIndex(edges, lookups, scope.key)
+    return kernel, operands, RowIndex(edges, lookups, layout.count, scope.key)
 
 
 def _outside_value(node: Node, values: Mapping[Node, NodeValue], layout: Layout) -> tuple[Any, jax.Array | None]:
@@ -231,7 +233,10 @@ class LoopKernel:
             d_results = list(rows)
             d_matrices = [
                 dense.matrix_gradient(
-                    factor.reshape(-1, len(matrix)), gradient.reshape(-1, matrix.shape[1]), self.target.platform
+                    factor.reshape(-1, len(matrix)),
+                    gradient.reshape(-1, matrix.shape[1]),
+                    index.count * (factor[0].size // len(matrix)),
+                    self.target.platform,
                 )
                 for factor, gradient, matrix in zip(residuals.factors, d_results, operands.matrices)
             ]

@@ -34,9 +34,10 @@ class PlainConvolution(Convolution):
         return is_plain and slides and kernel.axis is None and x.axis is not None
 
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
-        kernel, x = (value.array for value in inputs)
-        windows = self.windows(node)[::-1]
-        return self.method.convolve(kernel.reshape(-1, *(window.kernel for window in windows)), x, tuple(windows[1:]))
+        (kernel, x), windows = inputs, self.windows(node)[::-1]
+        assert x.layout is not None
+        kernels = kernel.array.reshape(-1, *(window.kernel for window in windows))
+        return self.method.convolve(kernels, x.array, x.layout.count, tuple(windows[1:]))
 
 
 class WinogradConvolution(PlainConvolution):

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from brainpy.compiler import sparse
+from brainpy.compiler.dense import UsedRows
 from brainpy.compiler.passes.primitives import Primitive, size
 from brainpy.graph.node import Node, Product, consumers, reachable
 from brainpy.graph.values import LoweringContext, NodeValue, OneHot
@@ -81,7 +82,9 @@ class OutputLayer(Primitive):
             )
         class_axis = 0 if self.layout.transposed else 1
         weights = weights.reshape((-1, self.layout.inner) if self.layout.transposed else (self.layout.inner, -1))
-        loss, is_beaten = _criteria(class_axis, weights, bias, rows, labels, self.error.label_index(labels))
+        assert inputs[2].layout is not None
+        used = UsedRows.of(inputs[2].layout.count, len(rows), weights.size, scope.platform)
+        loss, is_beaten = _criteria(class_axis, weights, bias, rows, used, labels, self.error.label_index(labels))
         return jnp.stack([loss, self.error.verdict(labels, is_beaten).astype(loss.dtype)], axis=1)
 
 
@@ -92,9 +95,10 @@ def _block(class_axis: int, weights: jax.Array, number: Any) -> tuple[jax.Array,
     return first, part if class_axis else part.T
 
 
-def _forward(class_axis: int, weights: Any, bias: Any, rows: Any, labels: OneHot, ranked: jax.Array) -> Any:
+def _forward(
+    class_axis: int, weights: Any, bias: Any, rows: Any, used: UsedRows, labels: OneHot, ranked: jax.Array
+) -> Any:
     """Give each row's cross-entropy, and whether another class beats the class `ranked`: both `[rows]`."""
-
     row = jnp.arange(len(rows))
     blocks, places = _locate(jnp.stack([labels.index, ranked]), len(bias))
 
@@ -102,7 +106,7 @@ def _forward(class_axis: int, weights: Any, bias: Any, rows: Any, labels: OneHot
         first, matrix = _block(class_axis, weights, number)
         is_new = first + jnp.arange(BLOCK) >= number * BLOCK
         offsets = lax.optimization_barrier(jnp.where(is_new, lax.dynamic_slice_in_dim(bias, first, BLOCK), -jnp.inf))
-        scores = lax.optimization_barrier(rows @ matrix + offsets)
+        scores = lax.optimization_barrier(used.times(rows, matrix) + offsets)
         top = scores.max(axis=1)
         exponentials = lax.optimization_barrier(jnp.exp(scores - jnp.maximum(top, jnp.finfo(top.dtype).min)[:, None]))
         return exponentials, top, exponentials.sum(axis=1), scores[row, places]
@@ -116,11 +120,10 @@ def _forward(class_axis: int, weights: Any, bias: Any, rows: Any, labels: OneHot
 
     # If no block's best beats it, the score is its own block's best, and those that equal it have the exponential 1.
     is_beaten = ClassificationError.beats(tops, numbers[:, None], score, blocks[1]).any(axis=0)
-    is_beaten |= ClassificationError.beats(exponentials[blocks[1], row], jnp.arange(BLOCK), 1, places[1, :, None]).any(
-        1
-    )
+    neighbours = exponentials[blocks[1], row]
+    is_beaten |= ClassificationError.beats(neighbours, jnp.arange(BLOCK), 1, places[1, :, None]).any(axis=1)
     loss = labels.value * (top - label_score + jnp.log(total))
-    return (loss, is_beaten), (weights, rows, labels, exponentials, shares / total)
+    return (loss, is_beaten), (weights, rows, used, labels, exponentials, shares / total)
 
 
 def _locate(classes: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
@@ -130,7 +133,7 @@ def _locate(classes: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
 
 
 def _backward(class_axis: int, saved: Any, gradients: Any) -> Any:
-    weights, rows, labels, exponentials, shares = saved
+    weights, rows, used, labels, exponentials, shares = saved
     scales, labelled = gradients[0] * shares, (gradients[0] * labels.value)[:, None]
     blocks, places = _locate(labels.index, weights.shape[class_axis])
     columns = lax.optimization_barrier(rows.T)
@@ -140,21 +143,23 @@ def _backward(class_axis: int, saved: Any, gradients: Any) -> Any:
         first, matrix = _block(class_axis, weights, number)
         place, scale = lax.optimization_barrier((jnp.where(blocks == number, places, -1), scales[number]))
         d_scores = exponentials[number] * scale[:, None] - (jnp.arange(BLOCK) == place[:, None]) * labelled
-        d_matrix = lax.optimization_barrier(columns @ d_scores)
+        d_matrix = lax.optimization_barrier(used.choose(lambda size: columns[:, :size] @ d_scores[:size]))
         d_weights = lax.dynamic_update_slice_in_dim(
             d_weights, d_matrix if class_axis else d_matrix.T, first, class_axis
         )
         d_bias = lax.dynamic_update_slice_in_dim(d_bias, d_scores.sum(axis=0), first, 0)
-        return (d_weights, d_bias, d_rows + d_scores @ matrix.T), None
+        return (d_weights, d_bias, d_rows + used.times(d_scores, matrix, transposed=True)), None
 
     zeros = jnp.zeros_like(weights), jnp.zeros_like(weights, shape=weights.shape[class_axis]), jnp.zeros_like(rows)
     # In reverse, so that the zeros of the last block's overlap are overwritten.
-    return *lax.scan(add_block, zeros, jnp.arange(len(scales)), reverse=True)[0], None, None
+    return *lax.scan(add_block, zeros, jnp.arange(len(scales)), reverse=True)[0], None, None, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _criteria(class_axis: int, weights: Any, bias: Any, rows: Any, labels: OneHot, ranked: jax.Array) -> Any:
-    return _forward(class_axis, weights, bias, rows, labels, ranked)[0]
+def _criteria(
+    class_axis: int, weights: Any, bias: Any, rows: Any, used: UsedRows, labels: OneHot, ranked: jax.Array
+) -> Any:
+    return _forward(class_axis, weights, bias, rows, used, labels, ranked)[0]
 
 
 _criteria.defvjp(_forward, _backward)

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from brainpy.compiler import dense
 from brainpy.compiler.passes.primitives import Primitive
@@ -54,10 +52,11 @@ class TokenProduct(Primitive):
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
         weights, operand, tokens = (value.array for value in inputs)
         rows, matrix = operand.reshape(-1, self.layout.inner), self.layout.matrix(weights)
+        layout = inputs[2].layout
+        assert layout is not None
         if isinstance(tokens, OneHot) and len(rows) >= max(MIN_ROWS, MIN_MULTIPLICATIONS / matrix.size):
-            assert inputs[2].layout is not None
-            return _times(rows, matrix, _Distinct.of(tokens, inputs[2].layout.mask)).reshape(-1, *node.array_shape)
-        return dense.times(rows, matrix, scope.platform).reshape(-1, *node.array_shape)
+            return _times(rows, matrix, _Distinct.of(tokens, layout.mask)).reshape(-1, *node.array_shape)
+        return dense.times(rows, matrix, layout.count, scope.platform).reshape(-1, *node.array_shape)
 
 
 class _Distinct(NamedTuple):
@@ -83,9 +82,10 @@ class _Distinct(NamedTuple):
 
     def choose(self, shared: Callable[[jax.Array], Any], whole: Callable[[], Any]) -> Any:
         """Call `shared` with the shortest run of `rows` that has all the tokens, or else `whole`."""
-        sizes = [round(share * len(self.rows)) for share in SHARES]
-        branches = [partial(lambda size: shared(self.rows[:size]), size) for size in sizes]
-        return lax.switch(sum(self.total > size for size in sizes), [*branches, whole])
+        sizes = [*(round(share * len(self.rows)) for share in SHARES), len(self.rows)]
+        return dense.for_smallest(
+            sizes, self.total, lambda size: shared(self.rows[:size]) if size < sizes[-1] else whole()
+        )
 
 
 def _take(array: jax.Array, rows: jax.Array) -> jax.Array:
@@ -102,7 +102,7 @@ def _backward(saved: tuple[jax.Array, jax.Array, _Distinct], gradient: jax.Array
     rows, matrix, distinct = saved
 
     def both(rows: jax.Array, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return gradient @ matrix.T, dense.matrix_gradient(rows, gradient, "cpu")
+        return gradient @ matrix.T, dense.matrix_gradient(rows, gradient, len(rows), "cpu")
 
     def shared(chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
         d_chosen, d_matrix = both(_take(rows, chosen), jax.ops.segment_sum(gradient, distinct.numbers, len(chosen)))
