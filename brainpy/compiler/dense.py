@@ -28,6 +28,8 @@ LANE_SHARES = (0.25, 0.5, 0.75)
 """Lanes fall idle as their sequences end."""
 MIN_SAVED = 150_000
 """In a loop's step, fewer multiplications take less time than choosing among products does."""
+PANEL, PADDED_COLUMNS = 16, range(32, 512)
+"""A CPU multiplies by so many columns at once, and by a remainder slowly. In a step, that shows for these widths."""
 
 
 def for_smallest(sizes: Sequence[int], needed: Any, function: Callable[[int], Any]) -> Any:
@@ -108,6 +110,7 @@ class StepWeights:
     """An `[inner, outer]` matrix, prepared before a loop for the products of its steps."""
 
     array: Array
+    outer: int = static()
     is_fused: bool = static()
     """Whether a product is a sum along the rows of `array`, which is then transposed."""
     widths: tuple[int, ...] = static()
@@ -116,10 +119,13 @@ class StepWeights:
     @staticmethod
     def of(matrix: Array, lanes: int, target: Target) -> "StepWeights":
         if lanes * matrix.size <= target.max_fused_product:
-            return StepWeights(optimization_barrier(matrix.T), True, (lanes,))
-        narrower = {math.ceil(share * lanes) for share in LANE_SHARES if target.platform == "cpu"}
+            return StepWeights(optimization_barrier(matrix.T), matrix.shape[1], True, (lanes,))
+        if target.platform != "cpu":
+            return StepWeights(matrix, matrix.shape[1], False, (lanes,))
+        narrower = {math.ceil(share * lanes) for share in LANE_SHARES}
         paying = (width for width in narrower if (lanes - width) * matrix.size >= MIN_SAVED)
-        return StepWeights(matrix, False, (*sorted(paying), lanes))
+        spare = -matrix.shape[1] % PANEL if matrix.shape[1] in PADDED_COLUMNS else 0
+        return StepWeights(jnp.pad(matrix, ((0, 0), (0, spare))), matrix.shape[1], False, (*sorted(paying), lanes))
 
     def times(self, by_lane: Array, in_use: Array) -> Array:
         """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`."""
@@ -127,4 +133,5 @@ class StepWeights:
             return (by_lane.reshape(-1, 1, self.array.shape[1]) * self.array).sum(axis=2)
         rows = by_lane.reshape(-1, len(self.array))
         each = len(rows) // len(by_lane)
-        return UsedRows(each * in_use.sum(), tuple(each * width for width in self.widths)).times(rows, self.array)
+        used = UsedRows(each * in_use.sum(), tuple(each * width for width in self.widths))
+        return used.times(rows, self.array)[:, : self.outer]

@@ -22,6 +22,8 @@ MIN_MULTIPLICATIONS = 10_000_000
 """A smaller product takes little longer than finding the distinct tokens."""
 SHARES = (1 / 6, 1 / 3, 2 / 3)
 """Of the rows, for which a product is compiled. Each minibatch takes the smallest that holds its distinct tokens."""
+SLOTS_PER_ROW = 32
+"""In the table that finds them. Few tokens then collide, and the time does not grow with the vocabulary."""
 
 
 def share_token_products(roots: list[Node], training: TrainMode | None) -> None:
@@ -70,11 +72,11 @@ class _Distinct(NamedTuple):
 
     @staticmethod
     def of(tokens: OneHot, mask: jax.Array) -> "_Distinct":
-        """A token's first row stands for it. A row with another value than that one stands alone."""
-        row = jnp.arange(len(mask), dtype=jnp.int32)
-        last = jnp.full(math.prod(tokens.shape), len(row) - 1, row.dtype)
-        firsts = last.at[tokens.index].min(jnp.where(mask, row, last[0]))[tokens.index]
-        firsts = jnp.where(tokens.value == tokens.value[firsts], firsts, row)
+        """Find them by a hash table of first rows. A row whose token or value differs from that one's stands alone."""
+        row, slots = jnp.arange(len(mask), dtype=jnp.int32), min(math.prod(tokens.shape), SLOTS_PER_ROW * len(mask))
+        slot, last = tokens.index % slots, len(row) - 1
+        firsts = jnp.full(slots, last, row.dtype).at[slot].min(jnp.where(mask, row, last))[slot]
+        firsts = jnp.where((tokens.index == tokens.index[firsts]) & (tokens.value == tokens.value[firsts]), firsts, row)
         is_first = (firsts == row) & mask
         numbers = jnp.maximum(jnp.cumsum(is_first, dtype=row.dtype) - 1, 0)
         rows = jnp.full_like(row, len(row)).at[jnp.where(is_first, numbers, len(row))].set(row, mode="drop")
