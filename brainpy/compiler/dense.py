@@ -34,10 +34,8 @@ PANEL, PADDED_COLUMNS = 16, range(32, 512)
 
 def for_smallest(sizes: Sequence[int], needed: Any, function: Callable[[int], Any]) -> Any:
     """Call `function` with the first of the ascending sizes that reaches `needed`, which may be traced."""
-    index = sum(needed > size for size in sizes[:-1])
-    return (
-        function(sizes[index]) if isinstance(index, int) else lax.switch(index, [partial(function, n) for n in sizes])
-    )
+    index, branches = sum(needed > size for size in sizes[:-1]), [partial(function, size) for size in sizes]
+    return lax.switch(index, branches) if isinstance(index, Array) else branches[index]()
 
 
 @jax.tree_util.register_dataclass

@@ -32,8 +32,11 @@ def keep_freed_memory() -> None:
 
 
 def _ask_for_huge_pages(size: int) -> None:
-    """Extend the heap by addresses that Linux may back with huge pages. They take no memory until they are used."""
-    if start := _glibc.malloc(ctypes.c_size_t(size)):
+    """Extend the heap by addresses that Linux may back with huge pages. They take no memory, but count against a ulimit."""
+    import resource  # Windows has none.
+
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    if all(limit == resource.RLIM_INFINITY for limit in limits) and (start := _glibc.malloc(ctypes.c_size_t(size))):
         _glibc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
         _glibc.free(ctypes.c_void_p(start))
 

@@ -13,12 +13,12 @@ LENGTHS = [17, 9, 24, 8]
 
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
-    for name in ("MIN_ROWS", "MIN_INNER", "MIN_MULTIPLICATIONS"):
+    for name in ("MIN_ROWS", "MIN_INNER", "MIN_MULTIPLICATIONS", "SLOTS_PER_ROW"):
         monkeypatch.setattr(repeated_tokens, name, 1)
 
 
 def network_with(between):
-    return build(f"""x = Input {{60, sparse=true}} ; words = EmbeddingLayer {{4}} (x) ; v = {between}
+    return build(f"""x = Input {{600, sparse=true}} ; words = EmbeddingLayer {{4}} (x) ; v = {between}
         loss = ReduceSum (Tanh (RecurrentLSTMLayer {{4}} (v) + words))""")
 
 
@@ -32,7 +32,7 @@ def test_any_number_of_distinct_tokens_and_any_values(between):
     shared, plain = Runner(network, "loss"), Runner(network, "loss", platform="tpu")
     assert (shared_products(shared), shared_products(plain)) == (1, 0)
     for tokens, values in [(3, [1]), (3, [1] * 9 + [0, 0.5]), (16, [1]), (40, [1]), (60, [1, 2, 3])]:
-        rows = [np.eye(60)[rng.integers(tokens, size=n)] * rng.choice(values, (n, 1)) for n in LENGTHS]
+        rows = [np.eye(600)[7 * rng.integers(tokens, size=n)] * rng.choice(values, (n, 1)) for n in LENGTHS]
         batch = minibatch(["x"], x=rows)
         assert_close(shared.outputs(batch), plain.outputs(batch))
         assert_close(shared.gradients(batch), plain.gradients(batch))

@@ -8,6 +8,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import brainpy
+from brainpy.compiler.packing.packer import _even_shards
+from brainpy.data import Minibatch, Stream
 from brainpy.runtime import executor
 from brainpy.runtime.device import core_devices, start_cpu
 from brainpy.training import strategies
@@ -109,3 +111,15 @@ def test_evaluation_gives_the_same_results_with_its_minibatches_divided_among_co
     monkeypatch.setattr(executor, "_divided", lambda *arguments: divisions.append(1) or divided(*arguments))
     assert_same(results(), serial)
     assert len(divisions) == 2
+
+
+def test_shards_are_even_and_hold_each_sequence_once():
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        lengths, count = rng.integers(0, 30, size=rng.integers(1, 20)), int(rng.integers(2, 6))
+        samples = np.repeat(np.arange(len(lengths)), lengths)[:, None]
+        shards, order = _even_shards(Minibatch({"x": Stream(lengths, samples)}), count)
+        joined, sizes = Minibatch.concatenate(shards).streams["x"], [part.sample_count for part in shards]
+        assert sorted(order) == list(range(len(lengths))) and len(shards) == count
+        assert joined.samples.ravel().tolist() == np.repeat(order, lengths[order]).tolist()
+        assert max(sizes) - min(sizes) <= lengths.max()

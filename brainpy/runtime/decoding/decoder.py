@@ -31,7 +31,7 @@ MIN_VALUES_PER_STEP = 2048
 MIN_STEPS = 16
 MAX_EXCESS = 16
 """A compiled program serves again unless it has room for this many times the sources that there are."""
-MIN_CORE_ROWS = 8
+MIN_CORE_ROWS = 4
 """The hypotheses that a CPU core takes at least. With fewer, a step only waits for its weights to be read."""
 
 
