@@ -40,6 +40,13 @@ def pytest_configure(config):
         os.environ["XLA_FLAGS"] = "" if done.returncode else QUICK_COMPILATION
 
 
+def pytest_collection():
+    """Give JAX its device for each core before any test starts it with a single one."""
+    from brainpy.runtime.device import start_cpu
+
+    start_cpu()
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         chosen = []

@@ -32,7 +32,7 @@ def keep_freed_memory() -> None:
 
 
 def _ask_for_huge_pages(size: int) -> None:
-    """Extend the heap by addresses that Linux may back with huge pages. They take no memory, but count against a ulimit."""
+    """Extend the heap by addresses that Linux may back with huge pages. Unused, they count only against a ulimit."""
     import resource  # Windows has none.
 
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))

@@ -33,7 +33,7 @@ def test_products_and_convolutions_skip_spare_rows_and_idle_lanes(monkeypatch, p
     monkeypatch.setattr(winograd, "MIN_CHUNK_TILES", 1)
     monkeypatch.setattr(direct, "MIN_CHUNK_PIXELS", 50)
     network = build("""x = Input {(4:4:1)} ; y = Input {6}
-        maps = ConvolutionalLayer {2, (3:3), pad=true, activation=Tanh} (x)
+        maps = ConvolutionalLayer {2, (1:1)} (ConvolutionalLayer {3, (3:3), pad=true, activation=Tanh} (x))
         columns = Tanh (Times (ParameterTensor {(3:4), init='gaussian'}, maps))
         ce = CrossEntropyWithSoftmax (y, DenseLayer {6} (RecurrentLSTMLayer {3} (columns)))""")
     rng, skipping, plain = (

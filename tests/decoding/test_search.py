@@ -165,6 +165,7 @@ def test_mistakes_in_python(settings, message):
 def test_cores_that_divide_the_sources_find_what_one_core_finds(monkeypatch, settings):
     def found(rows_for_a_core):
         monkeypatch.setattr(decoder, "MIN_CORE_ROWS", rows_for_a_core)
+        build.cache_clear()  # A model keeps what it has compiled.
         hypotheses = generate(next(iter(NETWORKS)), [*SOURCES, *SOURCES, SOURCES[0]], max_length=5, **settings)
         return [[(one.tokens, one.loss) for one in best] for best in hypotheses]
 

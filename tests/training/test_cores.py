@@ -11,7 +11,7 @@ import brainpy
 from brainpy.compiler.packing.packer import _even_shards
 from brainpy.data import Minibatch, Stream
 from brainpy.runtime import executor
-from brainpy.runtime.device import core_devices, start_cpu
+from brainpy.runtime.device import core_devices
 from brainpy.training import strategies
 from brainpy.training.distributed import cores
 
@@ -27,7 +27,6 @@ IN_LOOP = "(x => { h = Tanh (x + Dropout (PastValue (6, h))) }.h)"
 @pytest.fixture
 def train(cli, monkeypatch):
     """`train(name, shards, *arguments)` gives the parameters and metrics, and the chosen numbers of shards."""
-    start_cpu()
     if len(core_devices()) < 2:
         pytest.skip("needs two cores")
     rng = np.random.default_rng(0)

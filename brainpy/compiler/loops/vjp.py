@@ -43,7 +43,7 @@ class RowIndex(NamedTuple):
     """For each delay, `[rows]`: whether it gives its fill."""
     lookups: list[jax.Array | None]
     """For a given value that has one row a sequence, `[rows]`: which of them each of the loop's rows takes."""
-    count: jax.Array
+    samples: jax.Array
     """The rows that hold samples."""
     key: jax.Array | None
 
@@ -235,7 +235,7 @@ class LoopKernel:
                 dense.matrix_gradient(
                     factor.reshape(-1, len(matrix)),
                     gradient.reshape(-1, matrix.shape[1]),
-                    index.count * (factor[0].size // len(matrix)),
+                    index.samples * (factor[0].size // len(matrix)),
                     self.target.platform,
                 )
                 for factor, gradient, matrix in zip(residuals.factors, d_results, operands.matrices)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
+from brainpy.compiler import dense
 from brainpy.compiler.convolution import direct, winograd
 from brainpy.graph.node import Node, Op, Shape, reachable
 from brainpy.graph.values import LoweringContext, NodeValue
@@ -22,7 +23,7 @@ from brainpy.ops.windows import NHWC
 
 
 class PlainConvolution(Convolution):
-    """The usual convolution of NHWC images, with a faster gradient for the kernel."""
+    """The usual convolution of NHWC images, with a faster gradient for the kernel. A pointwise one is a product."""
 
     method: ClassVar[Any] = direct
 
@@ -30,12 +31,15 @@ class PlainConvolution(Convolution):
     def suits(node: Node, operation: Convolution) -> bool:
         kernel, x = node.inputs
         is_plain = len(node.dims) == 3 and not operation.transpose and operation.groups == 1
-        slides = any(window.kernel * window.stride > 1 for window in operation.windows(node)[:-1])
-        return is_plain and slides and kernel.axis is None and x.axis is not None
+        return is_plain and kernel.axis is None and x.axis is not None
 
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
         (kernel, x), windows = inputs, self.windows(node)[::-1]
         assert x.layout is not None
+        if all(window.keeps_axis for window in windows[1:]):
+            pixels, matrix = x.array.reshape(-1, windows[0].size), kernel.array.reshape(-1, windows[0].size).T
+            count = x.layout.count * (len(pixels) // len(x.array))
+            return dense.times(pixels, matrix, count, scope.platform).reshape(-1, *node.array_shape)
         kernels = kernel.array.reshape(-1, *(window.kernel for window in windows))
         return self.method.convolve(kernels, x.array, x.layout.count, tuple(windows[1:]))
 
