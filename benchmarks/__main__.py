@@ -38,6 +38,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--data", metavar="DIR", type=Path, help="folder that holds atis/ and ptb/ (default: synthetic data)")
     add("--repeats", metavar="N", type=_count, default=3, help="warm runs of brainpy and of PyTorch (default: 3)")
     add("--cntk-repeats", metavar="N", type=_count, default=1, help="runs of CNTK, which are slow (default: 1)")
+    add("--warm-only", action="store_true", help="leave out the cold run, and use what earlier runs compiled")
     add("--random-sizes", metavar="SEED", type=int, help="draw other widths, lengths and minibatch sizes")
     add("--set", metavar="SIZE=N", type=_size, action="append", default=[], help="change a size, such as hiddenDim")
     add("--only", choices=report.NAMES, action="append", help="run this contender and keep the others' stored figures")
@@ -77,7 +78,8 @@ def main(argv: list[str] | None = None) -> int:
                 job.scratch.mkdir(parents=True, exist_ok=True)
                 print(job.brainpy(), job.pytorch(False), *([job.cntk(options.cntk)] if options.cntk else []), sep="\n")
                 continue
-            figures = compare(job, options.only or list(report.NAMES), repeats, options.cntk, options.torch_compile)
+            contenders = options.only or list(report.NAMES)
+            figures = compare(job, contenders, repeats, options.cntk, options.torch_compile, not options.warm_only)
             report.merge(results, name, {"sizes": workload.sizes, "data": job.source, **figures}, on_gpu)
         except RunFailed as error:
             print(f"{name} failed: {error}", file=sys.stderr)

@@ -54,7 +54,7 @@ def _compile_choice(job: Job, retry: bool) -> Figures:
 
 
 def compare(
-    job: Job, contenders: Sequence[str], repeats: dict[str, int], cntk: str | None, compiling: str
+    job: Job, contenders: Sequence[str], repeats: dict[str, int], cntk: str | None, compiling: str, cold: bool = True
 ) -> dict[str, Figures]:
     """Each contender's cold run and warm runs. The warm ones alternate, so that drift hits all contenders alike."""
     commands: dict[str, Command] = {}
@@ -65,7 +65,7 @@ def compare(
         commands["pytorch"] = job.pytorch(choice["compiled"])
     if "brainpy" in contenders:
         commands["brainpy"] = job.brainpy()
-        results["brainpy"] = {"cold": _measure(job, "brainpy", commands["brainpy"], cold=True)}
+        results["brainpy"] = {"cold": _measure(job, "brainpy", commands["brainpy"], cold=True) if cold else None}
     if "cntk" in contenders and cntk and job.workload.in_cntk and job.workload.task != "tutorial":
         commands["cntk"] = job.cntk(cntk)
         results["cntk"] = {"cold": None}

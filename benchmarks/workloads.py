@@ -46,7 +46,7 @@ class Workload:
         )
 
 
-GPU_LENGTHENING = 16
+GPU_LENGTHENING = 8
 """A GPU would be through a CPU's epoch in a few hundredths of a second, which is too short to time."""
 VARIED = (
     "embDim",
