@@ -4,6 +4,7 @@ import json
 import shutil
 import time
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 from benchmarks import measure
@@ -35,16 +36,15 @@ def _measure(job: Job, contender: str, command: Command, *, cold: bool = False) 
 
 
 def _compile_choice(job: Job, retry: bool) -> Figures:
-    """Whether torch.compile makes this workload faster. It is tried once, as compiling can take minutes."""
+    """Whether torch.compile seems to make this workload faster. It is tried once, as compiling can take minutes."""
     path = job.cache / "torch-compile" / f"{job.workload.name}-{job.variables['deviceId']}.json"
     if not job.workload.has_rate:
         return {"compiled": False}  # these are timed from the start of the process, where compiling only costs
     if retry or not path.exists():
         try:
-            rates = [_measure(job, "pytorch", job.pytorch(compiled))["rate"] for compiled in (True, False)]
-            gain = round(rates[0] / rates[1], 2)
-            cold = _measure(job, "pytorch", job.pytorch(compiled=True), cold=True) if gain > 1 else None
-            choice = {"compiled": gain > 1, "compile_gain": gain, "cold": cold}
+            cold = _measure(job, "pytorch", job.pytorch(compiled=True), cold=True)
+            gain = round(cold["rate"] / _measure(job, "pytorch", job.pytorch(compiled=False))["rate"], 2)
+            choice = {"compiled": gain > 1, "compile_gain": gain, "cold": cold if gain > 1 else None}
         except RunFailed as error:
             print(f"torch.compile failed: {error}")
             choice = {"compiled": False, "compile_error": str(error).strip().splitlines()[-1]}
@@ -63,6 +63,8 @@ def compare(
         choice = {"compiled": False} if compiling == "never" else _compile_choice(job, retry=compiling == "retry")
         results["pytorch"] = {"cold": None, **choice}
         commands["pytorch"] = job.pytorch(choice["compiled"])
+        if choice["compiled"]:  # One trial may have been luck, so the eager form takes its turns too.
+            results["eager"], commands["eager"] = choice | {"compiled": False, "cold": None}, job.pytorch(False)
     if "brainpy" in contenders:
         commands["brainpy"] = job.brainpy()
         results["brainpy"] = {"cold": _measure(job, "brainpy", commands["brainpy"], cold=True) if cold else None}
@@ -75,8 +77,12 @@ def compare(
         result |= {"started": started, "warm": []}
     for turn in range(max(repeats.values())):
         for name, command in commands.items():
-            if turn < repeats[name]:
+            if turn < repeats.get(name, repeats["pytorch"]):
                 results[name]["warm"].append(_measure(job, name, command))
+    if eager := results.pop("eager", None):
+        results["pytorch"] = max(
+            eager, results["pytorch"], key=lambda each: median(run["rate"] for run in each["warm"])
+        )
 
     counts = {name: result["warm"][0].get("last_count") for name, result in results.items()}
     if job.workload.has_rate and len(set(counts.values())) > 1:
