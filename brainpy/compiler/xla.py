@@ -40,7 +40,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
         # Tuning Triton's products takes most of a cold start, and they are no faster than cuBLAS's.
         "xla_gpu_enable_triton_gemm": False,
         # With WHILE a loop is one CUDA graph, so a traced length costs no round trip to the host at each step.
-        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CONVOLUTION,CUSTOM_CALL,WHILE,CONDITIONAL,"
+        # CONVOLUTION is left out: a program from the cache would start cuDNN during the capture, which fails.
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE,CONDITIONAL,"
         "DYNAMIC_SLICE_FUSION",
         "xla_gpu_graph_min_graph_size": 1,
     },

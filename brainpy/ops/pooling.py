@@ -20,12 +20,10 @@ from brainpy.ops.build import apply, reshaped, sliced
 from brainpy.ops.convolution import Convolution
 from brainpy.ops.registry import op
 from brainpy.ops.shape_rules import require_at_least, require_choice
-from brainpy.ops.windows import CHANNELS_LAST, NHWC, Window, Windowed, is_interleaved, through_planes
+from brainpy.ops.windows import CHANNELS_LAST, MAX_SLICES, NHWC, Window, Windowed, is_interleaved, through_planes
 
 Moving = tuple[tuple[int, Window], ...]
 """The windows that change their axis, each with that axis of the array."""
-MAX_SLICES = 8
-"""Wider windows are gathered, since each slice adds to the compile time and costs a pass in the gradient."""
 
 
 class Pooled(Windowed):

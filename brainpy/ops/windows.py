@@ -15,6 +15,8 @@ CHANNELS_LAST = {"CHW": True, "cudnn": True, "HWC": False, "legacy": False}
 """By `imageLayout`, whether an image is [width x height x channels] rather than [channels x width x height]."""
 NHWC = "NHWC"
 """The layout that only `to_channels_last` sets: the image's last axis has been moved to the front."""
+MAX_SLICES = 8
+"""A wider window's places are gathered, since a slice for each would add to the compile time and to the passes."""
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,12 @@ def test_any_padding_and_any_remainder(monkeypatch, sizes, kernels, lowers, coun
 
 @pytest.mark.parametrize(
     ("kernels", "lowers", "counts", "channels", "stride", "dilation"),
-    [((3, 2), (1, 0), (5, 4), 5, 2, 1), ((1, 1), (0, -1), (3, 3), 2, 3, 1), ((2, 3), (2, 1), (9, 7), 1, 1, 2)],
+    [
+        ((3, 2), (1, 0), (5, 4), 5, 2, 1),
+        ((1, 1), (0, -1), (3, 3), 2, 3, 1),
+        ((2, 3), (2, 1), (9, 7), 1, 1, 2),
+        ((9, 10), (2, 0), (3, 1), 2, 2, 1),
+    ],
 )
 def test_patches_with_strides_and_dilation(monkeypatch, kernels, lowers, counts, channels, stride, dilation):
     monkeypatch.setattr(direct, "MIN_CHUNK_PIXELS", 60)

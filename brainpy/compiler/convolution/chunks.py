@@ -43,6 +43,5 @@ def by_chunks(
     # Tied to the arrays, the zeros are made when they are needed, and do not take memory from the start of the step.
     zero, _ = lax.optimization_barrier((jnp.zeros((), arrays[0].dtype), arrays[0]))
     stacked = jax.tree.map(lambda one: jnp.full((count, *one.shape[1:]), zero), images)
-    return lax.fori_loop(
-        0, -(-used // size), step, (stacked, jax.tree.map(lambda one: jnp.full(one.shape, zero), term))
-    )
+    total = jax.tree.map(lambda one: jnp.full(one.shape, zero), term)
+    return lax.fori_loop(0, -(-used // size), step, (stacked, total))

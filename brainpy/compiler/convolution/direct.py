@@ -10,11 +10,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from brainpy.compiler.convolution.chunks import by_chunks, stored
 from brainpy.ops.convolution import convolve_images
-from brainpy.ops.windows import Window
+from brainpy.ops.windows import MAX_SLICES, Window
 
 MIN_CHUNK_PIXELS = 512
 """The inner size of each product. With fewer, adding up the products would take much of the time."""
@@ -70,5 +71,9 @@ def _patches(x: jax.Array, windows: Sequence[Window]) -> jax.Array:
     for axis, window in zip((-1, -2), reversed(windows)):
         planes, reach = lax.optimization_barrier(planes), (window.count - 1) * window.stride + 1
         starts = range(0, window.extent, window.dilation)
-        planes = jnp.stack([lax.slice_in_dim(planes, at, at + reach, window.stride, axis) for at in starts])
+        if window.kernel <= MAX_SLICES:
+            planes = jnp.stack([lax.slice_in_dim(planes, at, at + reach, window.stride, axis) for at in starts])
+        else:
+            places = np.add.outer(starts, range(0, reach, window.stride))
+            planes = jnp.moveaxis(jnp.take(planes, places, axis, mode="clip"), axis - 1, 0)
     return stored(planes, math.prod(planes.shape[:3]), -1)
