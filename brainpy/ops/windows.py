@@ -45,7 +45,7 @@ class Window:
 
     @property
     def keeps_axis(self) -> bool:
-        return self.extent == 1 and self.lower == 0 and self.count == self.size
+        return self.extent == 1 and self.lower == self.upper == 0 and self.count == self.size
 
 
 @dataclass(frozen=True)

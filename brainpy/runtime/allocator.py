@@ -36,7 +36,8 @@ def _ask_for_huge_pages(size: int) -> None:
     import resource  # Windows has none.
 
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    if all(limit == resource.RLIM_INFINITY for limit in limits) and (start := _glibc.malloc(ctypes.c_size_t(size))):
+    may_ask = hasattr(mmap, "MADV_HUGEPAGE") and all(limit == resource.RLIM_INFINITY for limit in limits)
+    if may_ask and (start := _glibc.malloc(ctypes.c_size_t(size))):
         _glibc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
         _glibc.free(ctypes.c_void_p(start))
 

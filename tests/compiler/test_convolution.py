@@ -96,3 +96,11 @@ def test_pooling_goes_before_what_keeps_the_order_in_a_window(monkeypatch, bias,
     assert large[0] - large[1] == moved
     assert_close(rewritten.outputs(batch), plain.outputs(batch))
     assert_close(rewritten.gradients(batch), plain.gradients(batch))
+
+
+def test_a_strided_pointwise_convolution_skips_pixels_though_its_result_is_as_large():
+    network = build("""x = Input {(2:2:3)} ; w = ParameterTensor {(1:1:3:2), init='gaussian'}
+        z = Convolution (w, x, (1:1:3), mapDims=2, stride=(2:2:3), autoPadding=false, upperPad=(1:1:0))""")
+    batch = minibatch(x=sequences(np.random.default_rng(0), [3], 12))
+    assert network.node("z").dims == (2, 2, 2)
+    assert_close(Runner(network, "z").outputs(batch), Runner(network, "z", platform="tpu").outputs(batch))

@@ -11,6 +11,7 @@ LAYERS = {
     "dense": "DenseLayer {11} (h)",
     "tied": "TransposeTimes (ParameterTensor {(3:11), init='gaussian'}, h)",
     "all scores equal": "ParameterTensor {(11:3), initValue=0} * h",
+    "scores closer than exp resolves": "ParameterTensor {(11:3), init='gaussian', initValueScale=1e-18} * h",
 }
 
 

@@ -108,7 +108,9 @@ def _forward(
         offsets = lax.optimization_barrier(jnp.where(is_new, lax.dynamic_slice_in_dim(bias, first, BLOCK), -jnp.inf))
         scores = lax.optimization_barrier(used.times(rows, matrix) + offsets)
         top = scores.max(axis=1)
-        exponentials = lax.optimization_barrier(jnp.exp(scores - jnp.maximum(top, jnp.finfo(top.dtype).min)[:, None]))
+        below = scores - jnp.maximum(top, jnp.finfo(top.dtype).min)[:, None]
+        # Only the best scores may round to 1, since that is how ties are found.
+        exponentials = lax.optimization_barrier(jnp.minimum(jnp.exp(below), 1 - (below < 0) * jnp.finfo(top.dtype).eps))
         return exponentials, top, exponentials.sum(axis=1), scores[row, places]
 
     numbers = jnp.arange(-(-len(bias) // BLOCK))
