@@ -30,6 +30,14 @@ MIN_SAVED = 150_000
 """In a loop's step, fewer multiplications take less time than choosing among products does."""
 PANEL, PADDED_COLUMNS = 16, range(32, 512)
 """A CPU multiplies by so many columns at once, and by a remainder slowly. In a step, that shows for these widths."""
+SLOW_SINGLE_ROWS = jax.__version_info__ >= (0, 12)
+"""There XLA splits a single row's product among a CPU's threads, and it takes several times as long as two rows'."""
+
+
+def _product(rows: Array, matrix: Array, platform: str) -> Array:
+    if SLOW_SINGLE_ROWS and platform == "cpu" and len(rows) == 1:
+        return optimization_barrier(optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0)))) @ matrix)[:1]
+    return rows @ matrix
 
 
 def for_smallest(sizes: Sequence[int], needed: Any, function: Callable[[int], Any]) -> Any:
@@ -65,7 +73,9 @@ class UsedRows:
 def times(rows: Array, matrix: Array, count: Any, platform: str) -> Array:
     """Compute `[rows, inner] @ [inner, outer]`, where only the first `count` rows matter."""
     used = UsedRows.of(count, len(rows), matrix.size, platform)
-    return _times(rows, matrix, used) if _copying_pays(len(rows), matrix.shape, platform) else rows @ matrix
+    if _copying_pays(len(rows), matrix.shape, platform):
+        return _times(rows, matrix, used)
+    return _product(rows, matrix, platform)
 
 
 def matrix_gradient(rows: Array, gradient: Array, count: Any, platform: str) -> Array:
@@ -111,25 +121,29 @@ class StepWeights:
     outer: int = static()
     is_fused: bool = static()
     """Whether a product is a sum along the rows of `array`, which is then transposed."""
+    platform: str = static()
     widths: tuple[int, ...] = static()
     """The numbers of lanes that a product is compiled for."""
 
     @staticmethod
     def of(matrix: Array, lanes: int, target: Target) -> "StepWeights":
         if lanes * matrix.size <= target.max_fused_product:
-            return StepWeights(optimization_barrier(matrix.T), matrix.shape[1], True, (lanes,))
+            return StepWeights(optimization_barrier(matrix.T), matrix.shape[1], True, target.platform, (lanes,))
         if target.platform != "cpu":
-            return StepWeights(matrix, matrix.shape[1], False, (lanes,))
-        narrower = {math.ceil(share * lanes) for share in LANE_SHARES}
+            return StepWeights(matrix, matrix.shape[1], False, target.platform, (lanes,))
+        narrower = {max(2, math.ceil(share * lanes)) for share in LANE_SHARES}
         paying = (width for width in narrower if (lanes - width) * matrix.size >= MIN_SAVED)
         spare = -matrix.shape[1] % PANEL if matrix.shape[1] in PADDED_COLUMNS else 0
-        return StepWeights(jnp.pad(matrix, ((0, 0), (0, spare))), matrix.shape[1], False, (*sorted(paying), lanes))
+        padded = jnp.pad(matrix, ((0, 0), (0, spare)))
+        return StepWeights(padded, matrix.shape[1], False, target.platform, (*sorted(paying), lanes))
 
     def times(self, by_lane: Array, in_use: Array) -> Array:
         """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`."""
         if self.is_fused:
             return (by_lane.reshape(-1, 1, self.array.shape[1]) * self.array).sum(axis=2)
         rows = by_lane.reshape(-1, len(self.array))
+        if len(self.widths) == 1:
+            return _product(rows, self.array, self.platform)[:, : self.outer]
         each = len(rows) // len(by_lane)
         used = UsedRows(each * in_use.sum(), tuple(each * width for width in self.widths))
         return used.times(rows, self.array)[:, : self.outer]
