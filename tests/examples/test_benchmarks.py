@@ -78,5 +78,5 @@ def test_one_workload_from_end_to_end(tmp_path):
 def test_on_a_gpu_both_contenders_get_the_device_and_the_precision(tmp_path, capsys):
     assert main(["gru-large", "--device", "gpu", "--precision", "tf32", "--show", "--cache", str(tmp_path)]) == 0
     ours, theirs = capsys.readouterr().out.splitlines()
-    assert all(setting in ours for setting in ("deviceId=gpu", "precision=tf32", "epochSize=320000"))
-    assert all(setting in theirs for setting in ('"deviceId": "gpu"', '"precision": "tf32"', '"epochSize": 320000'))
+    assert all(setting in ours for setting in ("deviceId=gpu", "precision=tf32", "epochSize=160000"))
+    assert all(setting in theirs for setting in ('"deviceId": "gpu"', '"precision": "tf32"', '"epochSize": 160000'))

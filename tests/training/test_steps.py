@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from brainpy import compiler
+from brainpy.training import strategies
 from brainpy.training.checkpoints.manager import CheckpointManager
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
 from brainpy.training.distributed.quantize import Quantizer, quantized_sum, zero_residuals
@@ -37,6 +38,7 @@ def first_call(cli, monkeypatch):
     def run(platform, *arguments):
         with monkeypatch.context() as patch, pytest.raises(Captured) as caught:
             patch.setattr(Serial, "train", capture)
+            patch.setattr(strategies, "shard_count", lambda *arguments: 1)
             print(cli(*arguments).log)
         setup, state, minibatch, epoch = caught.value.args
         setup = replace(setup, platform=platform)
