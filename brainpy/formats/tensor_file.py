@@ -1,5 +1,6 @@
 """Files of named arrays with string metadata (safetensors): the container of models and checkpoints."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from brainpy.errors import BrainpyError, Span
 from brainpy.files import replacing
 
 _NUMPY_TYPES = {"BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F16", "F32", "F64"}
+MAX_HEADER_BYTES = 100_000_000
+"""safetensors reads no longer one."""
 
 
 def is_tensor_file(start: bytes) -> bool:
@@ -21,12 +23,28 @@ def is_tensor_file(start: bytes) -> bool:
 
 
 def write_tensors(path: Path, arrays: Mapping[str, Any], metadata: Mapping[str, str]) -> None:
-    """Write the file whole or not at all."""
-    # safetensors copies an array's memory as it lies, whatever its strides.
-    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    content = safetensors.numpy.save(contiguous, dict(metadata))
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+    """Write the file whole or not at all, from the arrays where they lie.
+
+    The library's `save` would hold two more copies of them all. Its `save_file` makes a file that only its owner reads.
+    """
+    plain = {name: np.asarray(array, array.dtype.newbyteorder("<"), order="C") for name, array in arrays.items()}
+    names = sorted(plain, key=lambda name: (-plain[name].itemsize, name))  # The widest go first, so all are aligned.
+    entries: dict[str, Any] = {"__metadata__": dict(metadata)}
+    end = 0
+    for name in names:
+        array = plain[name]
+        offsets = [end, end := end + array.nbytes]
+        entries[name] = {"dtype": _element_type(array.dtype), "shape": array.shape, "data_offsets": offsets}
+    header = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > MAX_HEADER_BYTES:
+        raise BrainpyError(f"cannot write '{path}': its description takes more than {MAX_HEADER_BYTES:,} bytes")
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines([len(header).to_bytes(8, "little"), header, *(plain[name].data for name in names)])
+
+
+def _element_type(dtype: np.dtype) -> str:
+    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
 
 
 def read_tensors(path: Path, span: Span | None = None) -> tuple[dict[str, np.ndarray], dict[str, str]]:
