@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     import pyarrow
 
 
+def joined(arrays: list[np.ndarray]) -> np.ndarray:
+    """Concatenate the arrays. A single one is not copied."""
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
 def offsets_of(counts: np.ndarray) -> np.ndarray:
     """Return `[runs + 1]`: where each run starts when they are laid end to end, and where the last one ends."""
     offsets = np.zeros(len(counts) + 1, np.int64)

@@ -12,6 +12,7 @@ import numpy as np
 from brainpy import compiler
 from brainpy.compiler import Packed, Packer, Program, Result, StackedBatch, TrainMode
 from brainpy.data import Minibatch, prefetch
+from brainpy.data.ragged import joined
 from brainpy.graph.analysis import multiplications
 from brainpy.graph.node import Network, Node
 from brainpy.runtime import chunking
@@ -94,8 +95,8 @@ class Executor:
         axes = self.program.output_axes
         max_samples = self.program.target.group_scale * MAX_VALUES_PER_CALL // self._values_per_sample if grouped else 0
         for whole, calls in self._run(self._outputs, minibatches, parameters, self.output_chunk, max_samples):
-            values = [_joined([group.unpack(at, rows[at]) for group, rows in calls]) for at in range(len(axes))]
-            lengths = [axis and _joined([group.lengths[axis] for group, _ in calls]) for axis in axes]
+            values = [joined([group.unpack(at, rows[at]) for group, rows in calls]) for at in range(len(axes))]
+            lengths = [axis and joined([group.lengths[axis] for group, _ in calls]) for axis in axes]
             yield Outputs(whole, values, lengths)
 
     def totals(self, minibatches: Iterable[Minibatch], parameters: Parameters | None = None) -> Iterator[np.ndarray]:
@@ -210,7 +211,3 @@ def _divided(forward: Callable[..., Any], cores: int) -> Callable[..., Any]:
         return forward(parameters, carry, batches, (count - size * jax.lax.axis_index(CORES)).clip(0, size))
 
     return on_cores(part, cores, divided=[False, False, True, False])
-
-
-def _joined(arrays: list[np.ndarray]) -> np.ndarray:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

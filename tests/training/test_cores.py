@@ -34,7 +34,7 @@ def train(cli, monkeypatch):
         f"{s} |x {rng.integers(12)}:1 |y {rng.integers(4)}:1\n" for s in range(41) for _ in range(rng.integers(1, 9))
     )
     Path("words.ctf").write_text("".join(steps))
-    for name in ("MIN_MULTIPLICATIONS", "MIN_USES", "MIN_SEQUENCES"):
+    for name in ("MIN_MULTIPLICATIONS", "MIN_USES", "MIN_DENSE_USES", "MIN_SEQUENCES"):
         monkeypatch.setattr(cores, name, 1)
     monkeypatch.setattr(cores, "MIN_SPLIT_SIZE", 20)
 
@@ -117,7 +117,9 @@ def test_shards_are_even_and_hold_each_sequence_once():
     for _ in range(50):
         lengths, count = rng.integers(0, 30, size=rng.integers(1, 20)), int(rng.integers(2, 6))
         samples = np.repeat(np.arange(len(lengths)), lengths)[:, None]
-        shards, order = _even_shards(Minibatch({"x": Stream(lengths, samples)}), count)
+        shards, numbers = _even_shards(Minibatch({"x": Stream(lengths, samples)}), count)
+        order = np.concatenate(numbers)
+        assert list(map(len, numbers)) == [part.sequence_count for part in shards]
         joined, sizes = Minibatch.concatenate(shards).streams["x"], [part.sample_count for part in shards]
         assert sorted(order) == list(range(len(lengths))) and len(shards) == count
         assert joined.samples.ravel().tolist() == np.repeat(order, lengths[order]).tolist()

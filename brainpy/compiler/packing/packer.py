@@ -4,23 +4,23 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from brainpy.compiler.axes import Measured
-from brainpy.compiler.batch import CarryIndex, DeviceBatch
-from brainpy.compiler.packing.buckets import AxisLengths, Bucket, BucketCache, RequiredSizes
+from brainpy.compiler.batch import DeviceBatch
+from brainpy.compiler.packing.buckets import Bucket, BucketCache
 from brainpy.compiler.packing.lanes import assign_lanes
 from brainpy.compiler.packing.layout import Placed, place
+from brainpy.compiler.packing.measured import MeasuredBatches
 from brainpy.compiler.program import Program
-from brainpy.compiler.sparse import Entries
 from brainpy.compiler.xla import jit
-from brainpy.data import BpttSegments, Minibatch, SparseRows, shard
-from brainpy.data.ragged import offsets_of, positions, take_ranges
-from brainpy.graph.node import DEFAULT_AXIS, Node
-from brainpy.graph.values import OneHot
+from brainpy.data import Minibatch, shard
+from brainpy.data.ragged import joined, offsets_of, take_ranges
+from brainpy.graph.node import DEFAULT_AXIS
+from brainpy.graph.values import Layout
 
 CurrentParameters = Callable[[], Mapping[str, Any]] | None
 
@@ -70,6 +70,22 @@ class Packed:
         return (rows, None) if axis is None else (self._group.unpack(output, rows[None]), self.lengths[axis])
 
 
+class Group(NamedTuple):
+    """The minibatches of one call, and the sizes to pack them with."""
+
+    batches: MeasuredBatches
+    bucket: Bucket
+    size: int
+    """The minibatches that there is room for."""
+
+    def place(self) -> dict[str, Placed]:
+        """Lay the samples of each axis out."""
+        batches, sizes = self.batches, dict(self.bucket.axes)
+        for axis in batches.program.unpacked_axes & sizes.keys():
+            sizes[axis] = replace(sizes[axis], longest=int(batches.measured.lengths[axis].max()))
+        return {axis: place(batches.table(axis, self.size, self.bucket.sequences), sizes[axis]) for axis in sizes}
+
+
 class Packer:
     """Packs for a program, and for any that differs from it only in its `TrainMode`, reusing sizes where it can."""
 
@@ -87,23 +103,22 @@ class Packer:
     def pack_together(self, minibatches: Sequence[Minibatch], parameters: CurrentParameters = None) -> StackedBatch:
         """Pack the minibatches with the same sizes, along a leading axis."""
         batches = self._measure(minibatches, parameters)
-        return self._fill(batches, batches.bucket(self.buckets), len(minibatches))
+        return self._fill(Group(batches, batches.bucket(self.buckets), len(minibatches)))
 
-    def pack_shards(self, whole: StackedBatch, count: int, parameters: CurrentParameters) -> DeviceBatch:
-        """Divide each of `whole`'s minibatches into `count` shards, and pack those, filled up as `whole` is."""
-        divided = [_even_shards(minibatch, count) for minibatch in whole.minibatches]
-        batches = self._measure([part for parts, _ in divided for part in parts], parameters)
-        expected = {axis: _rows_of_shard(whole, axis, count) for axis in whole.placed}
-        stacked = self._fill(batches, batches.bucket(self.buckets, expected), count * len(whole.batch.samples))
-        firsts = offsets_of(np.array([len(order) for _, order in divided]))
-        sequences = np.concatenate([first + order for first, (_, order) in zip(firsts, divided)])
-        layouts = {}
-        for axis, placed in stacked.placed.items():
-            lengths = whole.lengths[axis]
-            slots = take_ranges(whole.placed[axis].slots, offsets_of(lengths)[sequences], lengths[sequences])
-            unsplit = slots % whole.batch.layouts[axis].mask.shape[1]
-            layouts[axis] = replace(placed.layout, unsplit_rows=placed.spread(unsplit, np.int32))
-        return replace(stacked.batch, layouts=layouts)
+    def pack_shards(self, whole: Group, count: int, parameters: CurrentParameters, renumbered: bool) -> DeviceBatch:
+        """Divide each of `whole`'s minibatches into `count` shards, and pack those as `[count, whole.size, ...]`.
+
+        If `renumbered`, the layouts tell which row each sample would have had in its minibatch.
+        """
+        minibatches = whole.batches.minibatches
+        shards, sequences = zip(*(_even_shards(minibatch, count) for minibatch in minibatches))
+        batches = self._measure(list(chain(*zip(*shards))), parameters)
+        bucket = batches.bucket(self.buckets, {axis: _rows_of_shard(whole, axis, count) for axis in whole.bucket.axes})
+        if empty := [[next(shards[0][0].split([0, 0]))] * count] * (whole.size - len(minibatches)):
+            batches = self._measure(list(chain(*zip(*shards, *empty))), parameters)
+        stacked = self._fill(Group(batches, bucket, count * whole.size))
+        batch = replace(stacked.batch, layouts=_renumbered(stacked, whole, sequences)) if renumbered else stacked.batch
+        return jax.tree.map(lambda array: array.reshape(count, whole.size, *array.shape[1:]), batch)
 
     def groups(
         self,
@@ -113,6 +128,16 @@ class Packer:
         cores: int = 1,
     ) -> Iterator[StackedBatch]:
         """Pack the minibatches in order, up to `most` to a group, in groups that suit so many cores together."""
+        return map(self._fill, self.plan(minibatches, most, parameters, cores))
+
+    def plan(
+        self,
+        minibatches: Iterable[Minibatch],
+        most: int | None = None,
+        parameters: CurrentParameters = None,
+        cores: int = 1,
+    ) -> Iterator[Group]:
+        """Choose what `groups` packs, and its sizes."""
         limit = min(most or MAX_MINIBATCHES, MAX_MINIBATCHES if self.program.repeats_well else cores)
         if self.program.lengths_depend_on_parameters or self.program.unpacked_axes:
             limit = 1
@@ -124,7 +149,7 @@ class Packer:
             if len(taken) > size:
                 waiting.extendleft(reversed(taken[size:]))
                 batches = self._measure(taken[:size], parameters)
-            yield self._fill(batches, bucket, min(size, limit))
+            yield Group(batches, bucket, min(size, limit))
 
     @cached_property
     def _length_runners(self) -> dict[str, tuple["Packer", Any]]:
@@ -133,7 +158,7 @@ class Packer:
             for axis, program in self.program.length_programs.items()
         }
 
-    def _measure(self, minibatches: Sequence[Minibatch], parameters: CurrentParameters) -> "MeasuredBatches":
+    def _measure(self, minibatches: Sequence[Minibatch], parameters: CurrentParameters) -> MeasuredBatches:
         def flags_of(axis: str) -> np.ndarray:
             packer, run = self._length_runners[axis]
             values = packer.program.parameters()
@@ -143,17 +168,14 @@ class Packer:
             return np.concatenate([one.unpack(0, np.asarray(run(values, one.batch)))[0].ravel() for one in packs])
 
         axes = self.program.axes
-        streams = {node.name: _joined([m.streams[node.name].lengths for m in minibatches]) for node in axes.inputs}
+        streams = {node.name: joined([m.streams[node.name].lengths for m in minibatches]) for node in axes.inputs}
         known_keys = [m.keys for m in minibatches if m.keys is not None]
-        keys = _joined(known_keys) if len(known_keys) == len(minibatches) else None
+        keys = joined(known_keys) if len(known_keys) == len(minibatches) else None
         return MeasuredBatches(self.program, minibatches, axes.measure(streams, keys, flags_of))
 
-    def _fill(self, batches: "MeasuredBatches", bucket: Bucket, size: int) -> StackedBatch:
+    def _fill(self, group: Group) -> StackedBatch:
+        (batches, bucket, size), placed = group, group.place()
         program, minibatches = self.program, batches.minibatches
-        sizes = dict(bucket.axes)
-        for axis in program.unpacked_axes & sizes.keys():
-            sizes[axis] = replace(sizes[axis], longest=int(batches.measured.lengths[axis].max()))
-        placed = {axis: place(batches.table(axis, size, bucket.sequences), each) for axis, each in sizes.items()}
         samples = np.zeros(size, np.int32)
         if counted := next((name for name in self._counted if name in minibatches[0].streams), None):
             samples[: len(minibatches)] = [len(m.streams[counted].samples) for m in minibatches]
@@ -172,125 +194,37 @@ class Packer:
         return StackedBatch(batch, minibatches, batches.measured.lengths, placed, program.output_axes)
 
 
-@dataclass
-class MeasuredBatches:
-    """Some minibatches, with the lengths of their sequences on every axis."""
-
-    program: Program
-    minibatches: Sequence[Minibatch]
-    measured: Measured
-
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """The number of sequences in each."""
-        names = [node.name for node in self.program.axes.inputs]
-        return np.array([len(m.streams[names[0]].lengths) if names else 0 for m in self.minibatches])
-
-    @cached_property
-    def sparse(self) -> dict[str, list[SparseRows]]:
-        parts = {
-            node.name: [m.streams[node.name].samples for m in self.minibatches] for node in self.program.read_inputs
-        }
-        return {name: rows for name, rows in parts.items() if isinstance(rows[0], SparseRows)}  # type: ignore[misc]
-
-    @cached_property
-    def non_zeros(self) -> dict[str, np.ndarray]:
-        """For each sparse input, how many each sample has."""
-        return {name: _joined([p.counts() for p in parts]) for name, parts in self.sparse.items()}
-
-    def table(self, axis: str, minibatches: int, sequences: int) -> np.ndarray:
-        """Arrange an axis's lengths as `[minibatches, sequences]`, filled up with zeros."""
-        table = np.zeros((minibatches, sequences), np.int32)
-        table[: len(self.counts)][np.arange(sequences) < self.counts[:, None]] = self.measured.lengths[axis]
-        return table
-
-    def bucket(self, buckets: BucketCache, expected_rows: Mapping[str, int] | None = None) -> Bucket:
-        axes, most = self.program.axes, int(self.counts.max())
-        needs = {
-            axis: AxisLengths(
-                self.table(axis, len(self.counts), most),
-                axis in axes.looped,
-                axis in axes.padded,
-                expected_rows[axis] if expected_rows else 0,
-            )
-            for axis in axes.used
-        }
-        entries = {name: max(len(part.indices) for part in parts) for name, parts in self.sparse.items()}
-        several = {name: count for name, count in entries.items() if self.non_zeros[name].max(initial=0) > 1}
-        return buckets.choose(RequiredSizes(needs, most, several), entries)
-
-    def rows(self, node: Node, placed: Placed, bucket: Bucket) -> Any:
-        """Lay an input out as `[minibatches, rows, *array_shape]`, or as such a `OneHot` or `Entries`."""
-        dtype = self.program.network.dtype
-        if node.name not in self.sparse:
-            return self._dense_rows(node, placed, dtype)
-        parts, non_zeros = self.sparse[node.name], self.non_zeros[node.name]
-        indices, values = _joined([part.indices for part in parts]), _joined([part.values for part in parts])
-        size, rows = placed.layout.mask.shape
-        slots = np.repeat(placed.slots, non_zeros)
-        width = bucket.entries.get(node.name)
-        if width is not None:
-            order = np.argsort(slots, kind="stable")
-            indices, values, row = indices[order], values[order], slots[order] % rows
-            minibatch, place_in_it = positions(np.array([len(part.indices) for part in parts]))
-            slots = minibatch * width + place_in_it
-        index, value = np.zeros((size, width or rows), np.int32), np.zeros((size, width or rows), dtype)
-        index.ravel()[slots], value.ravel()[slots] = indices, values
-        if width is None:
-            return OneHot(index, value, node.array_shape)  # type: ignore[arg-type]
-        sorted_rows = np.full((size, width), rows - 1, np.int32)
-        sorted_rows.ravel()[slots] = row
-        return Entries(sorted_rows, index, value, rows, node.array_shape)
-
-    def _dense_rows(self, node: Node, placed: Placed, dtype: np.dtype) -> np.ndarray:
-        size, rows = placed.layout.mask.shape
-        packed = np.empty((size, rows, *node.array_shape), dtype)
-        for target, order, minibatch in zip(packed.reshape(size, rows, -1), placed.layout.rows, self.minibatches):
-            samples = minibatch.streams[node.name].samples
-            assert isinstance(samples, np.ndarray)
-            count = len(samples)
-            target[order[:count] if placed.lanes else slice(count)] = samples
-            # A copy of a real sample cannot overflow where real samples do not.
-            target[count:] = samples[0] if count else 0
-        packed[len(self.minibatches) :] = 0
-        return packed
-
-    def carry_index(self, size: int, sequences: int) -> CarryIndex:
-        """Link each sequence to its slot. A minibatch without segments continues the sequences of the one before."""
-        all_segments = [
-            minibatch.segments or BpttSegments(np.arange(count), np.ones(count, bool), int(count))
-            for minibatch, count in zip(self.minibatches, self.counts)
-        ]
-        slot, continued = np.zeros((size, sequences), np.int32), np.zeros((size, sequences), bool)
-        last = np.full((size, all_segments[0].slot_count), -1, np.int32)
-        for index, (segments, count) in enumerate(zip(all_segments, self.counts)):
-            slot[index, :count], continued[index, :count] = segments.slots, segments.continued
-            np.maximum.at(last[index], segments.slots, np.arange(count, dtype=np.int32))
-        return CarryIndex(slot, continued, last)
-
-
-def _joined(arrays: list[np.ndarray]) -> np.ndarray:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-
-def _even_shards(minibatch: Minibatch, count: int) -> tuple[list[Minibatch], np.ndarray]:
-    """Return shards with nearly equal numbers of samples, and the numbers of their sequences, shard after shard.
+def _even_shards(minibatch: Minibatch, count: int) -> tuple[list[Minibatch], list[np.ndarray]]:
+    """Return shards with nearly equal numbers of samples, and the numbers of each one's sequences.
 
     Every shard is padded to the largest, and consecutive ones would differ by up to the length of a sequence.
     """
     lengths = minibatch.longest_lengths()
     if minibatch.segments or lengths.min() == lengths.max():
-        return [shard(minibatch, part, count) for part in range(count)], np.arange(len(lengths))
+        shards = [shard(minibatch, part, count) for part in range(count)]
+        return shards, np.split(np.arange(len(lengths)), np.cumsum([each.sequence_count for each in shards[:-1]]))
     owners = assign_lanes(lengths, count)[0]
     chosen = [np.flatnonzero(owners == part) for part in range(count)]
-    return list(map(minibatch.select, chosen)), np.concatenate(chosen)
+    return list(map(minibatch.select, chosen)), chosen
 
 
-def _rows_of_shard(whole: StackedBatch, axis: str, count: int) -> int:
+def _renumbered(shards: StackedBatch, whole: Group, sequences: Sequence[list[np.ndarray]]) -> dict[str, Layout]:
+    """Add `unsplit_rows` to the shards' layouts. `sequences` has those of each minibatch's shards."""
+    firsts = offsets_of(whole.batches.counts)
+    order = np.concatenate([first + part for parts in zip(*sequences) for first, part in zip(firsts, parts)])
+    layouts = {}
+    for axis, unsplit in whole.place().items():
+        lengths, placed = whole.batches.measured.lengths[axis], shards.placed[axis]
+        rows = take_ranges(unsplit.slots, offsets_of(lengths)[order], lengths[order]) % whole.bucket.axes[axis].rows
+        layouts[axis] = replace(placed.layout, unsplit_rows=placed.spread(rows, np.int32))
+    return layouts
+
+
+def _rows_of_shard(whole: Group, axis: str, count: int) -> int:
     """Estimate a shard's rows for any minibatch of `whole`'s bucket. Even shards differ by part of a short sequence."""
-    lengths = whole.lengths[axis]
+    lengths = whole.batches.measured.lengths[axis]
     unevenness = int(np.quantile(lengths, 0.25)) // 2 if np.ptp(lengths) else 0
-    return -(-whole.placed[axis].layout.mask.shape[1] // count) + unevenness
+    return -(-whole.bucket.axes[axis].rows // count) + unevenness
 
 
 def _take_similar(

@@ -7,6 +7,7 @@ own, which computes the gradients of some sequences and updates a part of each l
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,11 +16,11 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from brainpy import compiler
-from brainpy.compiler import DeviceBatch, StackedBatch, TrainMode
+from brainpy.compiler import DeviceBatch, TrainMode
 from brainpy.data import Minibatch, SparseRows, prefetch, shard
 from brainpy.graph.analysis import multiplications
 from brainpy.graph.loops import Loop, schedule
-from brainpy.graph.node import Dependence
+from brainpy.graph.node import Dependence, Node
 from brainpy.graph.values import static
 from brainpy.ops.dropout import Dropout
 from brainpy.runtime.cores import MAX_COPIED_BYTES
@@ -32,6 +33,8 @@ MIN_MULTIPLICATIONS = 16_000_000
 """In a shard's forward pass. With fewer, waiting for the other cores costs more than they give."""
 MIN_USES = 48
 """How often a shard uses the average parameter. Each core reads all of them, and exchanges all their gradients."""
+MIN_DENSE_USES = 512
+"""The same where all the work is in products outside loops, which XLA itself spreads over the cores."""
 MIN_SEQUENCES = 6
 """In a shard of a recurrent network. A step with fewer lanes only waits for its weights to be read."""
 MIN_SPLIT_SIZE = 1 << 15
@@ -46,7 +49,7 @@ def shard_count(setup: TrainingSetup, training: TrainMode, minibatch: Minibatch,
         reads_others = Dependence.BATCH in node.op.dependence(node, training=True)
         if reads_others and not (node.op.sums_minibatch or node.op.spans_workers):
             return 1
-    if any(isinstance(node.op, Dropout) and node.op.rate_in(training) for node in looped):
+    if _has_dropout(looped, training):
         return 1  # Its masks follow the lanes.
     streams = minibatch.streams.values()
     sequences = len(next(iter(streams)).lengths)
@@ -54,12 +57,17 @@ def shard_count(setup: TrainingSetup, training: TrainMode, minibatch: Minibatch,
     work = multiplications(program.outputs, sparse) * max(len(stream.samples) for stream in streams)
     weights = sum(math.prod(node.dims) for node in program.learnable if node.name not in setup.learner.by_rows)
     size = sum(array.nbytes for array in program.parameters().values())
+    is_dense = not looped and all(n.op.product(n) or n.op.multiplications(n) == n.size for n in program.nodes)
     limits = (
-        work // max(MIN_MULTIPLICATIONS, MIN_USES * weights),
+        work // max(MIN_MULTIPLICATIONS, (MIN_DENSE_USES if is_dense else MIN_USES) * weights),
         sequences // (MIN_SEQUENCES if program.axes.looped else 1),
         1 + MAX_COPIED_BYTES // max(1, 2 * size),
     )
     return max(1, min(cores, *limits))
+
+
+def _has_dropout(nodes: Iterable[Node], training: TrainMode) -> bool:
+    return any(isinstance(node.op, Dropout) and node.op.rate_in(training) for node in nodes)
 
 
 @jax.tree_util.register_dataclass
@@ -100,6 +108,7 @@ class CoreParallel:
         sizes = {node.name: math.prod(node.dims) for node in self._program.learnable}
         self._dense = [name for name in sizes if name not in setup.learner.by_rows]
         self._split = [name for name in self._dense if sizes[name] >= MIN_SPLIT_SIZE and sizes[name] % mesh.size == 0]
+        self._has_dropout = _has_dropout(self._program.nodes, training)
         self._call = mesh.shard_map(self.train_group, platform="core", donate_argnums=0)
 
     def train_group(self, carried: tuple[Bundled, Any], batches: DeviceBatch, count: Any, inputs: StepInputs) -> Any:
@@ -137,24 +146,17 @@ class CoreParallel:
             return mesh.unreplicate(bundled).tree().parameters
 
         # The serial run's groups decide the dropout masks, and a resumed run may have another number of cores.
-        groups = self._setup.packer().groups(chain([first], minibatches), parameters=parameters)
-        packed: Iterable[tuple[StackedBatch, DeviceBatch]] = (
-            (group, self._sharded(group, parameters)) for group in groups
-        )
-        # A call on several CPU devices returns only when it is done, so another thread packs meanwhile.
+        groups = self._setup.packer().plan(chain([first], minibatches), parameters=parameters)
+        pack = partial(self._setup.packer(mesh.size).pack_shards, count=mesh.size, renumbered=self._has_dropout)
+        packed = ((group, pack(group, parameters=parameters)) for group in groups)
         for group, batches in packed if self._program.length_programs else prefetch(packed):
-            inputs = schedule.take(group.minibatches, len(group.batch.samples))
-            same = jax.tree.map(lambda x: np.stack([x] * mesh.size), (np.int32(group.count), inputs))
+            count, inputs = len(group.batches.minibatches), schedule.take(group.batches.minibatches, group.size)
+            same = jax.tree.map(lambda x: np.stack([x] * mesh.size), (np.int32(count), inputs))
+            arguments = mesh.shard((batches, *same), copy=False)
             jax.block_until_ready(bundled)  # A queued call would hold a second workspace.
-            (bundled, carry), totals = self._call((bundled, carry), batches, *same)
-            yield group.count, totals.addressable_data(0)[0]
+            (bundled, carry), totals = self._call((bundled, carry), *arguments)
+            yield count, totals.addressable_data(0)[0]
         return self._gather([mesh.unreplicate(bundled, device).tree() for device in range(mesh.size)])
-
-    def _sharded(self, group: StackedBatch, parameters: Any) -> DeviceBatch:
-        """Pack the group's shards as `[devices, minibatches, ...]`."""
-        devices, size = self._mesh.size, len(group.batch.samples)
-        packed = self._setup.packer(devices).pack_shards(group, devices, parameters)
-        return jax.tree.map(lambda x: x.reshape(size, devices, *x.shape[1:]).swapaxes(0, 1), packed)
 
     def _scatter(self, state: State) -> Iterator[State]:
         """Yield each device's state: all parameters, and an equal flat part of a split parameter's learner state."""

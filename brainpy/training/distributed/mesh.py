@@ -19,10 +19,13 @@ class WorkerMesh:
         self.size = len(devices)
         self._sharding = NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec(AXIS))
 
-    def shard(self, stacked: Any) -> Any:
-        """Give each worker a copy of its entry of these `[workers, ...]` arrays, which every process has."""
+    def shard(self, stacked: Any, copy: bool = True) -> Any:
+        """Give each worker its entry of these `[workers, ...]` arrays, which every process has.
+
+        Unless it must be a `copy`, a CPU may read it where it lies.
+        """
         if self._sharding.is_fully_addressable:
-            return jax.device_put(stacked, self._sharding, may_alias=False)
+            return jax.device_put(stacked, self._sharding, may_alias=not copy)
         return jax.tree.map(
             lambda x: jax.make_array_from_callback(x.shape, self._sharding, lambda index: x[index].copy()), stacked
         )
