@@ -110,15 +110,12 @@ class Action:
         from brainpy.data import ClassCounts, InputSpec
         from brainpy.graph.analysis import step_limits
         from brainpy.ops.leaves import SparseInputValue
-        from brainpy.ops.word_classes import ClassBasedCrossEntropyWithSoftmax
 
         for path in reader.files:
             note_input(path, reader.span)
         limits = step_limits(computed := reachable(computed))
         class_counts = {
-            node.inputs[0]: ClassCounts(node.inputs[2].size // node.inputs[1].size, node.inputs[3].size, node.span)
-            for node in computed
-            if isinstance(node.op, ClassBasedCrossEntropyWithSoftmax)
+            node.inputs[0]: ClassCounts(*found, node.span) for node in computed if (found := node.op.word_classes(node))
         }
         inputs = [
             InputSpec(

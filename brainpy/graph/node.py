@@ -5,7 +5,7 @@
 
 import math
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
@@ -188,6 +188,10 @@ class Op:
             return Dependence.SAMPLE
         return self.reads | Dependence.BATCH if self.sums_minibatch else self.reads
 
+    def word_classes(self, node: Node) -> tuple[int, int] | None:
+        """If input 0 names words and their classes, return how many of each it can score."""
+        return None
+
     def check_operands(self, node: Node) -> None:
         """Before training, refuse operands that fit by shape but are surely a mistake."""
 
@@ -344,6 +348,11 @@ def consumers(nodes: Iterable[Node]) -> defaultdict[Node, list[Node]]:
         for source in node.inputs:
             found[source].append(node)
     return found
+
+
+def use_counts(roots: Sequence[Node]) -> Counter[Node]:
+    """Count the links to each node under the roots. Being a root counts as one."""
+    return Counter(roots) + Counter(source for node in reachable(roots) for source in node.inputs)
 
 
 def dependents(sources: Iterable[Node], nodes: Sequence[Node]) -> list[Node]:

@@ -34,6 +34,10 @@ class ClassBasedCrossEntropyWithSoftmax(Op):
     def may_overflow(self, node: Node) -> bool:
         return True  # labels that name no word or no class give NaN
 
+    def word_classes(self, node: Node) -> tuple[int, int]:
+        _, hidden, matrix, scores = node.inputs
+        return matrix.size // hidden.size, scores.size
+
     def supply_sizes(self, *inputs: Node) -> None:
         _, hidden, matrix, _ = inputs
         if is_known(hidden.shape) and matrix.shape and is_known(matrix.shape[1:] or None):

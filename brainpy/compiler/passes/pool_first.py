@@ -1,8 +1,6 @@
 """Pooling maxima before a layer's bias and ReLU, which then have a fraction of the pixels to work on."""
 
-from collections import Counter
-
-from brainpy.graph.node import Node, reachable
+from brainpy.graph.node import Node, reachable, use_counts
 from brainpy.ops.elementwise import Plus, RectifiedLinear
 from brainpy.ops.pooling import Pooling
 from brainpy.ops.shape_rules import with_rank
@@ -11,9 +9,8 @@ from brainpy.ops.windows import Window
 
 def pool_first(roots: list[Node]) -> None:
     """Rewrite, in place, each `max (f (x))` as `f (max (x))` where nothing else reads `f (x)`."""
-    nodes = reachable(roots)
-    uses = Counter(roots) + Counter(source for node in nodes for source in node.inputs)
-    for node in nodes:
+    uses = use_counts(roots)
+    for node in reachable(roots):
         while isinstance(node.op, Pooling) and node.op.is_maximum and uses[below := node.inputs[0]] == 1:
             if not _keeps_order(below, node.op.windows(node)):
                 break

@@ -79,7 +79,7 @@ class _Loop(NamedTuple):
     results: Candidates
 
 
-class _Candidates(NamedTuple):
+class _Continuations(NamedTuple):
     """`[lanes, candidates]`, the likeliest first."""
 
     token: Array
@@ -188,7 +188,7 @@ class TokenSearch:
         )
         return _Loop(lanes, idle, loop.next_job, loop.clock + 1, state.caches, results)
 
-    def _drawn(self, logits: Array, lanes: _Lanes, position: Array, seed: Array) -> tuple[_Candidates, Array]:
+    def _drawn(self, logits: Array, lanes: _Lanes, position: Array, seed: Array) -> tuple[_Continuations, Array]:
         """Draw each lane's token. The draw depends on the seed, the job's number and the position alone."""
 
         def key(number: Array, position: Array) -> Array:
@@ -199,15 +199,15 @@ class TokenSearch:
         drawn, totals = draw(jax.vmap(key)(lanes.number, position), logits, temperature, options.top_k, options.top_p)
         token = drawn.astype(jnp.int32)[:, None]
         loss = lanes.loss + (totals[:, None] - jnp.take_along_axis(logits, token, axis=1))
-        return _Candidates(token, 0 * token, loss), totals
+        return _Continuations(token, 0 * token, loss), totals
 
-    def _likeliest(self, logits: Array, lanes: _Lanes) -> tuple[_Candidates, Array]:
+    def _likeliest(self, logits: Array, lanes: _Lanes) -> tuple[_Continuations, Array]:
         """Find the likeliest continuations of each lane's hypotheses."""
         logits = jnp.pad(logits, ((0, 0), (0, logits.shape[1] == 1)), constant_values=-jnp.inf)
         totals = jax.nn.logsumexp(logits, axis=1)
         scores = (logits - totals[:, None] - lanes.loss.reshape(-1, 1)).reshape(self.stepper.lanes, -1)
         best, index = largest(scores, candidate_count(self.stepper.beams))
-        return _Candidates(index % logits.shape[1], index // logits.shape[1], -best), totals
+        return _Continuations(index % logits.shape[1], index // logits.shape[1], -best), totals
 
     def _finish(self, finished: Finished, loss: Array, ends: Array, length: Array) -> Finished:
         """Add those of the first candidates that end, and keep the best."""
