@@ -11,13 +11,13 @@ from brainpy.ops.windows import Window
 from tests.compiler.support import Runner, assert_close, build, minibatch, sequences
 
 
-def errors(sizes, kernels, lowers, counts, images, channels, dtype, method=winograd, stride=1, dilation=1):
+def errors(sizes, kernels, lowers, counts, images, channels, dtype, method=winograd, stride=1, dilation=1, more=1):
     """The largest error of the result and of both gradients, each relative to its standard deviation."""
     windows = tuple(
         Window(size, k, stride, dilation, lower, count) for size, k, lower, count in zip(sizes, kernels, lowers, counts)
     )
     rng = np.random.default_rng(0)
-    shapes = (channels + 1, channels, *kernels), (images, *sizes, channels), (images, *counts, channels + 1)
+    shapes = (channels + more, channels, *kernels), (images, *sizes, channels), (images, *counts, channels + more)
     kernel, x, gradient = (rng.normal(size=shape).astype(dtype) for shape in shapes)
 
     def plain(kernel, x):
@@ -49,6 +49,13 @@ def test_any_padding_and_any_remainder(monkeypatch, sizes, kernels, lowers, coun
     monkeypatch.setattr(winograd, "CHUNK_ELEMENTS", 1)
     monkeypatch.setattr(winograd, "MIN_CHUNK_TILES", 32)
     assert max(errors(sizes, kernels, lowers, counts, images, 2, np.float64)) < 1e-12
+
+
+@pytest.mark.parametrize("images", [8, 11], ids=["whole chunks", "overlapping chunks"])
+def test_a_gradient_that_overwrites_the_incoming_one(monkeypatch, images):
+    monkeypatch.setattr(winograd, "CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(winograd, "MIN_CHUNK_TILES", 16)
+    assert max(errors((8, 7), (3, 3), (1, 1), (8, 7), images, 3, np.float64, more=0)) < 1e-12
 
 
 @pytest.mark.parametrize(
@@ -104,3 +111,12 @@ def test_a_strided_pointwise_convolution_skips_pixels_though_its_result_is_as_la
     batch = minibatch(x=sequences(np.random.default_rng(0), [3], 12))
     assert network.node("z").dims == (2, 2, 2)
     assert_close(Runner(network, "z").outputs(batch), Runner(network, "z", platform="tpu").outputs(batch))
+
+
+@pytest.mark.parametrize("window", ["stride=(2:2), pad=true", "stride=(3:2), pad=true", "stride=(2:3)"])
+def test_a_strided_pointwise_convolution_is_a_product_of_some_pixels(window):
+    network = build(f"x = Input {{(8:7:3)}} ; loss = ReduceSum (Sin (ConvolutionalLayer {{4, (1:1), {window}}} (x)))")
+    batch = minibatch(x=sequences(np.random.default_rng(0), [1, 2], 168))
+    ours, plain = Runner(network, "loss"), Runner(network, "loss", platform="tpu")
+    assert_close(ours.outputs(batch), plain.outputs(batch))
+    assert_close(ours.gradients(batch), plain.gradients(batch))

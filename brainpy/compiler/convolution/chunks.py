@@ -14,34 +14,39 @@ def stored(x: jax.Array, *shape: int) -> jax.Array:
 
 
 def by_chunks(
-    function: Callable[..., tuple[Any, Any]], arrays: Sequence[jax.Array], most: int, used: Any
+    function: Callable[..., tuple[Any, Any]], arrays: Sequence[jax.Array], most: int, used: Any, in_place: bool = False
 ) -> tuple[Any, Any]:
     """Apply `function(is_new, *parts)` to up to `most` images of the arrays at a time.
 
     Its first results are stacked, and its second are added up; either may be None. The last chunk moves back to be as
     large as the others, and `is_new`, `[images, 1, 1, 1]`, is false for the images that it repeats. Chunks past the
-    first `used` images are skipped, and give zeros.
+    first `used` images are skipped, and give zeros. If `in_place`, results of the first array's shape overwrite it,
+    which spares a pass through memory. It must then be zero past `used`.
     """
     count = len(arrays[0])
     chunks = -(-count // most)
     size = -(-count // chunks)
 
-    @jax.jit  # It is traced once, for its results' shapes and for the loop.
-    def apply(index: jax.Array) -> tuple[jax.Array, Any, Any]:
-        first = jnp.minimum(index * size, count - size)
-        is_new = (first + jnp.arange(size) >= index * size) | (count % size == 0)
-        parts = (lax.dynamic_slice_in_dim(array, first, size, allow_negative_indices=False) for array in arrays)
-        return first, *function(is_new.reshape(-1, 1, 1, 1), *parts)
+    apply = jax.jit(function)  # It is traced once, for its results' shapes and for the loop.
+
+    def part(array: jax.Array, first: Any) -> jax.Array:
+        return lax.dynamic_slice_in_dim(array, first, size, allow_negative_indices=False)
 
     def step(index: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        (stacked, total), (first, images, term) = state, apply(index)
+        (stacked, total), first = state, jnp.minimum(index * size, count - size)
+        is_new = ((first + jnp.arange(size) >= index * size) | (count % size == 0)).reshape(-1, 1, 1, 1)
+        parts = [part(array, first) for array in ([stacked, *arrays[1:]] if in_place else arrays)]
+        images, term = apply(is_new, *parts)
         if images is not None:
+            images = jnp.where(is_new, images, part(stacked, first)) if in_place and count % size else images
             stacked = lax.dynamic_update_slice_in_dim(stacked, images, first, 0, allow_negative_indices=False)
         return stacked, jax.tree.map(jnp.add, total, term)
 
-    _, images, term = apply.eval_shape(0)
+    shapes = [jax.ShapeDtypeStruct((size, *array.shape[1:]), array.dtype) for array in arrays]
+    images, term = apply.eval_shape(jax.ShapeDtypeStruct((size, 1, 1, 1), bool), *shapes)
+    in_place = in_place and images.shape == shapes[0].shape
     # Tied to the arrays, the zeros are made when they are needed, and do not take memory from the start of the step.
     zero, _ = lax.optimization_barrier((jnp.zeros((), arrays[0].dtype), arrays[0]))
-    stacked = jax.tree.map(lambda one: jnp.full((count, *one.shape[1:]), zero), images)
+    stacked = arrays[0] if in_place else jax.tree.map(lambda one: jnp.full((count, *one.shape[1:]), zero), images)
     total = jax.tree.map(lambda one: jnp.full(one.shape, zero), term)
     return lax.fori_loop(0, -(-used // size), step, (stacked, total))

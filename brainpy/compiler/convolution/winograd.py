@@ -76,7 +76,7 @@ def _backward(windows: tuple[Window, ...], saved: tuple[Any, ...], gradient: jax
         d_weights = _adjoining_tiles(jnp.where(is_new, images, 0), transforms) @ tiles
         return _assemble(tiles @ weights, transforms, sizes, x.shape[3]), d_weights
 
-    d_x, d_weights = by_chunks(chunk, [gradient, x], _chunk_size(sizes, x.shape[3]), used)
+    d_x, d_weights = by_chunks(chunk, [gradient, x], _chunk_size(sizes, x.shape[3]), used, in_place=True)
     d_kernel = _transform_kernel(mirroring.T, d_weights)[:, : x.shape[3], : len(kernel)]
     return d_kernel.transpose(2, 1, 0).reshape(kernel.shape), d_x, None
 

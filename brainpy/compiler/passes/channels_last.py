@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
+from jax import lax
+
 from brainpy.compiler import dense
 from brainpy.compiler.convolution import direct, winograd
 from brainpy.graph.node import Node, Op, Shape, reachable
@@ -36,8 +38,11 @@ class PlainConvolution(Convolution):
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
         (kernel, x), windows = inputs, self.windows(node)[::-1]
         assert x.layout is not None
-        if all(window.keeps_axis for window in windows[1:]):
-            pixels, matrix = x.array.reshape(-1, windows[0].size), kernel.array.reshape(-1, windows[0].size).T
+        if all(window.kernel == 1 and max(window.lower, window.upper) <= 0 for window in windows[1:]):
+            images = x.array
+            for axis, window in enumerate(windows[1:], 1):
+                images = lax.slice_in_dim(images, -window.lower, window.size + window.upper, window.stride, axis)
+            pixels, matrix = images.reshape(-1, windows[0].size), kernel.array.reshape(-1, windows[0].size).T
             count = x.layout.count * (len(pixels) // len(x.array))
             return dense.times(pixels, matrix, count, scope.platform).reshape(-1, *node.array_shape)
         kernels = kernel.array.reshape(-1, *(window.kernel for window in windows))
