@@ -60,7 +60,7 @@ def _start_jax(plan: Plan, owns_process: bool) -> None:
 
     from jax import monitoring
 
-    from brainpy.runtime.allocator import trim_after_compiling
+    from brainpy.runtime.allocator import tidy_after_compiling
     from brainpy.runtime.compilation_cache import use_compilation_cache
     from brainpy.runtime.device import choose_device, start_cpu
 
@@ -71,7 +71,7 @@ def _start_jax(plan: Plan, owns_process: bool) -> None:
         launch.start(plan.top)
     use_compilation_cache()
     if owns_process:
-        monitoring.register_event_duration_secs_listener(trim_after_compiling)
+        monitoring.register_event_duration_secs_listener(tidy_after_compiling)
     for options in (command.options for command in plan.commands):
         wants_gpu = options.device_id != "auto" and not wants_cpu(options.device_id)
         if wants_gpu and choose_device(options.device_id, options.span("device_id"))[1] < 0:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import platform
 from typing import Any
 
@@ -11,8 +12,13 @@ MAX_KEPT_FREE_BYTES = 1 << 30
 """At the top of the heap: more than the workspace of any usual step."""
 MAX_UNTRIMMED_GROWTH = 16 << 20
 """Less growth than this is not worth the page faults that follow a trim."""
+MIN_TIDIED_SECONDS = 0.3
+"""A shorter compilation leaves few holes in the heap."""
+LARGE_HOLES, SMALL_HOLES = ([1 << power for power in powers] for powers in (range(27, 19, -1), range(19, 9, -1)))
+"""The sizes of blocks that fill holes: for a moment, and for good. glibc finds a hole under 1 KB without a search."""
 
 _glibc: Any = None
+_fillers: list[int] = []
 _trimmed_at = 0
 
 
@@ -28,28 +34,59 @@ def keep_freed_memory() -> None:
         _glibc.malloc.restype = ctypes.c_void_p
         for parameter, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, MAX_KEPT_FREE_BYTES)):
             _glibc.mallopt(parameter, value)
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow would keep a heap of its own.
         _ask_for_huge_pages(MAX_KEPT_FREE_BYTES - MAX_UNTRIMMED_GROWTH)
 
 
-def _ask_for_huge_pages(size: int) -> None:
-    """Extend the heap by addresses that Linux may back with huge pages. Unused, they count only against a ulimit."""
+def _is_unlimited() -> bool:
+    """Tell whether addresses that are never used cost nothing, as they do without a ulimit."""
     import resource  # Windows has none.
 
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    may_ask = hasattr(mmap, "MADV_HUGEPAGE") and all(limit == resource.RLIM_INFINITY for limit in limits)
-    if may_ask and (start := _glibc.malloc(ctypes.c_size_t(size))):
+    kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    return all(resource.getrlimit(kind)[0] == resource.RLIM_INFINITY for kind in kinds)
+
+
+def _ask_for_huge_pages(size: int) -> None:
+    """Extend the heap by addresses that Linux may back with huge pages."""
+    if hasattr(mmap, "MADV_HUGEPAGE") and _is_unlimited() and (start := _glibc.malloc(ctypes.c_size_t(size))):
         _glibc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
         _glibc.free(ctypes.c_void_p(start))
 
 
-def trim_after_compiling(event: str, duration_secs: float, **_: Any) -> None:
-    """Listen to JAX's events. Compiling or loading a program leaves many small holes, which no workspace fits."""
-    if event == "/jax/core/compile/backend_compile_duration":
-        trim_if_grown()
+def tidy_after_compiling(event: str, duration_secs: float, **_: Any) -> None:
+    """Listen to JAX's events. Compiling or loading a program leaves thousands of small holes in the heap.
+
+    No workspace fits them, and glibc would search them for each kernel's scratch memory, for a tenth of a step's time.
+    So their pages are handed back, and blocks that are never written fill them.
+    """
+    if _glibc and event == "/jax/core/compile/backend_compile_duration" and duration_secs > MIN_TIDIED_SECONDS:
+        _free(_fillers)
+        if _is_unlimited() and (top := _glibc.malloc(ctypes.c_size_t(2 * LARGE_HOLES[0]))):
+            _free([top])
+            large = _take_holes(LARGE_HOLES, top)
+            _glibc.malloc_trim(ctypes.c_size_t(MAX_KEPT_FREE_BYTES))
+            _fillers.extend(_take_holes(SMALL_HOLES, top))
+            _free(large)
+        _glibc.malloc_trim(ctypes.c_size_t(MAX_KEPT_FREE_BYTES))
+
+
+def _take_holes(sizes: list[int], top: int) -> list[int]:
+    """Allocate blocks of each size for as long as they lie below `top`."""
+    blocks = []
+    for size in sizes:
+        while (block := _glibc.malloc(ctypes.c_size_t(size))) and block < top:
+            blocks.append(block)
+        _free([block])
+    return blocks
+
+
+def _free(blocks: list[int]) -> None:
+    while blocks:
+        _glibc.free(ctypes.c_void_p(blocks.pop()))
 
 
 def trim_if_grown() -> None:
-    """Hand the heap's holes back if the peak has grown. Call it while a call holds its workspace, so that this stays.
+    """Hand the heap's holes back if the peak has grown. Call it while a call holds its workspace, which then stays.
 
     glibc often cannot reuse an aligned block for another of the same size, and then the old workspace lies idle.
     """

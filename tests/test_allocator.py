@@ -1,0 +1,31 @@
+"""The heap of a process that brainpy owns. Its settings cannot be undone, so this runs in a process of its own."""
+
+import platform
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import ctypes, resource, sys
+from brainpy.runtime import allocator
+
+if sys.argv[1] == "limited":
+    resource.setrlimit(resource.RLIMIT_DATA, (1 << 28, 1 << 28))
+allocator.keep_freed_memory()
+blocks = [allocator._glibc.malloc(ctypes.c_size_t(20_000 + 16 * number)) for number in range(200)]
+allocator._free(blocks[::2])
+for _ in range(3):
+    allocator.tidy_after_compiling("/jax/core/compile/backend_compile_duration", 5.0)
+    print(len(allocator._fillers))
+print(allocator._glibc.malloc(ctypes.c_size_t(21_000)) in blocks)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+@pytest.mark.parametrize("limited", [False, True])
+def test_small_holes_are_filled_once_unless_addresses_are_limited(limited):
+    command = [sys.executable, "-c", SCRIPT, "limited" if limited else "free"]
+    *counts, reused = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert reused == str(limited)
+    assert all(int(count) == 0 if limited else 100 <= int(count) < 2 * int(counts[0]) for count in counts)
