@@ -30,6 +30,8 @@ MIN_SAVED = 150_000
 """In a loop's step, fewer multiplications take less time than choosing among products does."""
 PANEL, PADDED_COLUMNS = 16, range(32, 512)
 """A CPU multiplies by so many columns at once, and by a remainder slowly. In a step, that shows for these widths."""
+CONFLICTING_COLUMNS, MAX_UNPACKED_ROWS = 512, 60
+"""For so few rows a CPU reads the matrix where it lies. Rows of a multiple of that width all share cache lines."""
 SLOW_SINGLE_ROWS = jax.__version_info__ >= (0, 12)
 """There XLA splits a single row's product among a CPU's threads, and it takes several times as long as two rows'."""
 
@@ -63,6 +65,7 @@ class UsedRows:
     def choose(self, function: Callable[[int], Any]) -> Any:
         return for_smallest(self.sizes, self.count, function)
 
+    @partial(jax.jit, static_argnames="transposed")  # Layers of one shape are traced once.
     def times(self, rows: Array, matrix: Array, transposed: bool = False) -> Array:
         """Compute `rows @ matrix`, or `rows @ matrix.T`."""
         return self.choose(
@@ -112,6 +115,12 @@ def _backward(saved: tuple[Array, Array, UsedRows], gradient: Array) -> tuple[Ar
 _times.defvjp(lambda *saved: (_times.fun(*saved), saved), _backward)
 
 
+def _spare_columns(columns: int, lanes: int) -> int:
+    if columns % CONFLICTING_COLUMNS == 0 and lanes <= MAX_UNPACKED_ROWS:
+        return PANEL
+    return -columns % PANEL if columns in PADDED_COLUMNS else 0
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class StepWeights:
@@ -119,31 +128,28 @@ class StepWeights:
 
     array: Array
     outer: int = static()
-    is_fused: bool = static()
-    """Whether a product is a sum along the rows of `array`, which is then transposed."""
-    platform: str = static()
+    target: Target = static()  # noqa: RUF009
     widths: tuple[int, ...] = static()
-    """The numbers of lanes that a product is compiled for."""
+    """The numbers of lanes that a product is compiled for; none for a sum along the rows of a transposed `array`."""
 
     @staticmethod
     def of(matrix: Array, lanes: int, target: Target) -> "StepWeights":
         if lanes * matrix.size <= target.max_fused_product:
-            return StepWeights(optimization_barrier(matrix.T), matrix.shape[1], True, target.platform, (lanes,))
+            return StepWeights(optimization_barrier(matrix.T), matrix.shape[1], target, ())
         if target.platform != "cpu":
-            return StepWeights(matrix, matrix.shape[1], False, target.platform, (lanes,))
+            return StepWeights(matrix, matrix.shape[1], target, (lanes,))
         narrower = {max(2, math.ceil(share * lanes)) for share in LANE_SHARES}
         paying = (width for width in narrower if (lanes - width) * matrix.size >= MIN_SAVED)
-        spare = -matrix.shape[1] % PANEL if matrix.shape[1] in PADDED_COLUMNS else 0
-        padded = jnp.pad(matrix, ((0, 0), (0, spare)))
-        return StepWeights(padded, matrix.shape[1], False, target.platform, (*sorted(paying), lanes))
+        padded = jnp.pad(matrix, ((0, 0), (0, _spare_columns(matrix.shape[1], lanes))))
+        return StepWeights(padded, matrix.shape[1], target, (*sorted(paying), lanes))
 
     def times(self, by_lane: Array, in_use: Array) -> Array:
         """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`."""
-        if self.is_fused:
+        if not self.widths:
             return (by_lane.reshape(-1, 1, self.array.shape[1]) * self.array).sum(axis=2)
         rows = by_lane.reshape(-1, len(self.array))
         if len(self.widths) == 1:
-            return _product(rows, self.array, self.platform)[:, : self.outer]
+            return _product(rows, self.array, self.target.platform)[:, : self.outer]
         each = len(rows) // len(by_lane)
         used = UsedRows(each * in_use.sum(), tuple(each * width for width in self.widths))
         return used.times(rows, self.array)[:, : self.outer]

@@ -32,9 +32,10 @@ def _lower(node: Node, inputs: Sequence[NodeValue], scope: LoweringContext, prob
     op = node.op
     if len(inputs) == 2 and not inputs[0].layout and inputs[1].layout and (product := op.product(node)):
         rows, matrix = inputs[1].array, product.matrix(sparse.dense(inputs[0].array))
-        if probe is not None or (sparse.is_thin(rows) and math.prod(rows.shape) == product.inner):
+        is_thin = sparse.is_thin(rows, matrix.shape[1])
+        if probe is not None or (is_thin and math.prod(rows.shape) == product.inner):
             result = sparse.times(rows, matrix, scope.platform, probe)
-        elif sparse.is_thin(rows):
+        elif is_thin:
             result = sparse.times_pieces(rows, matrix)
         else:
             pieces = sparse.dense(rows).reshape(-1, product.inner)

@@ -18,7 +18,8 @@ from brainpy.compiler.loops.cell import evaluation_order
 from brainpy.compiler.loops.vjp import run_loops
 from brainpy.compiler.lowering import as_rows, lower
 from brainpy.compiler.passes.channels_last import PlainConvolution, to_channels_last
-from brainpy.compiler.passes.optimize_loops import fuse_gates, optimize_loops
+from brainpy.compiler.passes.gates import fuse_gates
+from brainpy.compiler.passes.optimize_loops import optimize_loops
 from brainpy.compiler.passes.output_layer import fuse_output_layers
 from brainpy.compiler.passes.pool_first import pool_first
 from brainpy.compiler.passes.primitives import Selected, layout_of
@@ -75,7 +76,7 @@ class Program:
         self._roots = rewritten.outputs
         self.totals_format = TotalsFormat(self._roots)
         pool_first(self._roots)
-        optimize_loops(self._roots)
+        optimize_loops(self._roots, training is not None)
         if not plain_gradients:
             fuse_gates(self._roots)
         if self.target.one_core:

@@ -32,8 +32,8 @@ Sparse = OneHot | Entries
 
 MIN_ELEMENTS_PER_ENTRY = 32
 """A gathered and summed entry costs about as much as this many elements of a dense product."""
-MAX_DENSE_ONE_HOT = 16
-"""One-hot samples up to this size multiply faster as dense rows, chiefly because their gradient needs no scatter."""
+MAX_DENSE_ONE_HOT, MAX_DENSE_WIDTH = 16, 64
+"""One-hot samples up to this size multiply a matrix up to this width faster as dense rows, which need no scatter."""
 MAX_PRODUCT_FOR_SCATTER = 1 << 31
 """A GPU does so many multiplications in the tenth of a millisecond that sorting a scatter's rows takes."""
 
@@ -49,11 +49,11 @@ def dense(rows: Any) -> jax.Array:
     return rows.dense() if isinstance(rows, Sparse) else rows
 
 
-def is_thin(rows: Any) -> bool:
-    """Tell whether gathering beats a dense product."""
+def is_thin(rows: Any, width: int) -> bool:
+    """Tell whether gathering beats a dense product with a matrix of so many columns."""
     if isinstance(rows, Entries):
         return MIN_ELEMENTS_PER_ENTRY * rows.index.size < rows.rows * math.prod(rows.shape)
-    return isinstance(rows, OneHot) and math.prod(rows.shape) > MAX_DENSE_ONE_HOT
+    return isinstance(rows, OneHot) and (math.prod(rows.shape) > MAX_DENSE_ONE_HOT or width > MAX_DENSE_WIDTH)
 
 
 def times(rows: Sparse, matrix: jax.Array, platform: str, probe: jax.Array | None = None) -> jax.Array:

@@ -72,10 +72,11 @@ def test_a_loop_computes_its_formula(platform):
 
 
 def loops_of(runner, batch):
-    """The `while` and `scan` equations of the gradient's program."""
+    """The `while` and `scan` equations of the gradient's program, but for those that only zero spare rows."""
     with jax.enable_x64(True):
         traced = jax.make_jaxpr(runner.program.gradients)(runner.parameters, runner.packer.pack(batch).batch)
-    return [each for each in traced.eqns if each.primitive.name in ("while", "scan")]
+    loops = (each for each in traced.eqns if each.primitive.name in ("while", "scan"))
+    return [each for each in loops if sum(value.aval.dtype == np.float64 for value in each.outvars) > 1]
 
 
 @pytest.mark.parametrize(

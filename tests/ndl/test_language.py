@@ -97,7 +97,7 @@ def test_every_function_has_an_operation_or_a_reason():
 
 def products_in_loops(network):
     roots = rewrite(network.groups["output"], False).outputs
-    optimize_loops(roots)
+    optimize_loops(roots, training=False)
     loops = [item for item in schedule(roots) if isinstance(item, Loop)]
     return [node.dims[0] for loop in loops for node in loop.nodes if isinstance(node.op, StepProduct)]
 

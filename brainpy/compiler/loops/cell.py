@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -12,11 +13,12 @@ from brainpy.compiler.lowering import lower
 from brainpy.compiler.passes.primitives import Move, Positional, StepProduct
 from brainpy.errors import BrainpyError
 from brainpy.graph.loops import Loop, schedule
-from brainpy.graph.node import Node, reachable
+from brainpy.graph.node import Node, consumers, reachable
 from brainpy.graph.values import Layout, LoweringContext, NodeValue
+from brainpy.ops.elementwise import Elementwise
 
 Multiply = Callable[[int, jax.Array], jax.Array]
-"""The result of one of a cell's products, by its number, for the given operand."""
+"""The `[lanes, size]` of one of a cell's products, by its number, for the given operand."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,13 @@ class Cell:
     @property
     def axis(self) -> str:
         return self.loop.nodes[0].axis or ""
+
+    @cached_property
+    def broadcast(self) -> list[Node]:
+        """The outside values that are the same for all lanes, and that only element-wise operations read."""
+        users = consumers(self.loop.nodes)
+        shared = (node for node in self.outside if not node.axis and not isinstance(node.op, Positional))
+        return [node for node in shared if all(isinstance(user.op, Elementwise) for user in users[node])]
 
     @staticmethod
     def of(loop: Loop, wanted: set[Node], training: bool) -> "Cell":
@@ -50,21 +59,29 @@ class Cell:
     def compute(
         self, given: dict[Node, Any], in_use: jax.Array, multiply: Multiply, scope: LoweringContext
     ) -> dict[Node, Any]:
-        """Compute each node's `[lanes, ...]` from the values of the delays and the outside nodes."""
+        """Compute each node's `[lanes, ...]` from the values of the delays and the outside nodes.
+
+        A node without a dynamic axis may be given once for each lane.
+        """
         lane = jnp.arange(len(in_use))
         layout = Layout(in_use, lane, 0 * lane, in_use.astype(lane.dtype), lane, lane)
         arrays = dict(given)
+
+        def value_of(node: Node) -> NodeValue:
+            by_lane = node.axis or (node in self.broadcast and arrays[node].ndim > len(node.dims))
+            return NodeValue(arrays[node], layout if by_lane else None)
+
         for node in self.outside:
             if isinstance(node.op, Positional) and node.axis is None:
                 arrays[node] = node.op.lower_minibatch(node, scope)  # as a literal, which XLA can fold
         for node in (node for node in self.loop.nodes if not node.op.delay):
             if isinstance(node.op, StepProduct):
-                arrays[node] = multiply(self.products.index(node), arrays[node.inputs[1]])
+                flat = multiply(self.products.index(node), arrays[node.inputs[1]])
+                arrays[node] = flat.reshape(-1, *node.array_shape)
             elif isinstance(node.op, Move):
                 arrays[node] = arrays[node.inputs[0]]
             else:
-                inputs = [NodeValue(arrays[source], layout if source.axis else None) for source in node.inputs]
-                arrays[node] = lower(node, inputs, scope)
+                arrays[node] = lower(node, list(map(value_of, node.inputs)), scope)
         return arrays
 
 

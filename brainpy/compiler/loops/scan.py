@@ -42,6 +42,17 @@ class StepRows:
         return lax.dynamic_update_slice_in_dim(rows, new, self.first, 0, allow_negative_indices=False)
 
 
+def zero_from(first: jax.Array, rows: jax.Array, run: int) -> jax.Array:
+    """Zero the rows from `first` on, in place and a `run` at a time, where a mask would pass through all of them."""
+
+    def zero(number: Any, rows: jax.Array) -> jax.Array:
+        start = jnp.minimum(first + number * run, len(rows) - run)
+        step = StepRows(number, start, start + jnp.arange(run) >= first, descending=False)
+        return step.replace(rows, jnp.zeros((run, *rows.shape[1:]), rows.dtype))
+
+    return zero(0, rows) if run == len(rows) else lax.fori_loop(0, (len(rows) - first + run - 1) // run, zero, rows)
+
+
 @dataclass(frozen=True)
 class RowBuffers:
     """Arrays of these `[rows, ...]` shapes that a loop fills. If `joined`, one array holds them, for one write."""

@@ -19,7 +19,7 @@ from brainpy.compiler import dense, sparse
 from brainpy.compiler.batch import Lanes
 from brainpy.compiler.loops.cell import Cell, Multiply
 from brainpy.compiler.loops.delays import beyond_edge
-from brainpy.compiler.loops.scan import Arrays, RowBuffers, Scan, StepRows, run_scans
+from brainpy.compiler.loops.scan import Arrays, RowBuffers, Scan, StepRows, run_scans, zero_from
 from brainpy.compiler.lowering import per_row
 from brainpy.compiler.passes.primitives import Move, StepProduct, layout_of
 from brainpy.compiler.targets import Target
@@ -34,6 +34,8 @@ class Operands(NamedTuple):
     """The cell's outside values, then each delay's fill."""
     matrices: Arrays
     addends: list[jax.Array | None]
+    """For each product `[rows, size]`, and likewise `[1, size]`."""
+    biases: list[jax.Array | None]
 
 
 class RowIndex(NamedTuple):
@@ -78,18 +80,22 @@ def _prepare(
 ) -> tuple["LoopKernel", Operands, RowIndex]:
     layout = layout_of(cell.loop.nodes[0], scope.layouts)
     outside = [_outside_value(node, values, layout) for node in cell.outside]
+
+    def added(product: Node, number: int) -> jax.Array | None:
+        """XLA would copy a product's result only to give it an axis of size 1, so these have none."""
+        return values[product.inputs[number]].array.reshape(-1, product.size) if number < len(product.inputs) else None
+
     operands = Operands(
         [jnp.asarray(sparse.dense(array)) for array, _ in outside] + fills,
         [values[node.inputs[0]].array for node in cell.products],
-        [values[node.inputs[2]].array if len(node.inputs) == 3 else None for node in cell.products],
+        [added(node, 2) for node in cell.products],
+        [added(node, 3) for node in cell.products],
     )
     edges = [beyond_edge(node.op.delay, layout) for node in cell.loop.delays]
     lookups = [lookup for _, lookup in outside] + [None] * len(fills)
     varies = [bool(node.axis) for node in cell.outside] + [len(fill) > 1 for fill in fills]
     sliced = [differs and lookup is None for differs, lookup in zip(varies, lookups)]
     kernel = LoopKernel(cell, len(layout.mask), sliced, LoweringContext(scope.dtype, scope.training, None, {}), target)
-    if kernel.in_place:
-        operands = operands._replace(addends=jax.tree.map(partial(_zero_padding, layout), operands.addends))
     return kernel, operands, RowIndex(edges, lookups, layout.count, scope.key)
 
 
@@ -158,13 +164,14 @@ class LoopKernel:
             queues, filled, results = state
 
             def multiply(number: int, rows: jax.Array) -> jax.Array:
-                matrix, addend = operands.matrices[number], (results or operands.addends)[number]
-                result = weights[number].times(rows, step.in_use).reshape(len(rows), -1, matrix.shape[1])
+                addend, bias = (results or operands.addends)[number], operands.biases[number]
+                result = weights[number].times(rows, step.in_use).reshape(len(rows), -1)
                 if self.target.few_kernels:  # Or else XLA copies the addend out, for cuBLAS to add it.
                     result = lax.optimization_barrier(result)
                 product = cell.products[number].op
                 assert isinstance(product, StepProduct)
-                result = product.activate(result if addend is None else result + step.read(addend))
+                result = result if addend is None else result + step.read(addend)
+                result = product.activate(result if bias is None else result + bias)
                 # The barrier has the addend read before it is overwritten, so XLA need not copy the buffer.
                 return lax.optimization_barrier(result) if self.in_place else result
 
@@ -173,7 +180,7 @@ class LoopKernel:
             return (
                 [jnp.concatenate([queue[1:], arrays[node.inputs[0]][None]]) for node, queue in zip(delays, queues)],
                 buffers.write(step, filled, [arrays[node] for node in stored]),
-                [step.replace(rows, arrays[node]) for node, rows in zip(reused, results)],
+                [step.replace(rows, arrays[node].reshape(lanes, -1)) for node, rows in zip(reused, results)],
             )
 
         def finish(state: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Residuals | None]:
@@ -181,10 +188,11 @@ class LoopKernel:
             outputs = [rows[node] for node in cell.outputs]
             if not keep:
                 return outputs, None
-            return outputs, Residuals(*([rows[node] for node in nodes] for nodes in (delays, factors, cell.products)))
+            results = [rows[node].reshape(self.rows, -1) for node in cell.products]
+            return outputs, Residuals([rows[node] for node in delays], [rows[node] for node in factors], results)
 
         addends = [
-            jnp.zeros((self.rows, *node.array_shape), self.scope.dtype) if addend is None else addend
+            jnp.zeros((self.rows, node.size), self.scope.dtype) if addend is None else addend
             for node, addend in zip(reused, operands.addends)
         ]
         return Scan(body, (self._queues(lanes), buffers.zeros(), addends), cell.loop.backward, finish)
@@ -195,6 +203,9 @@ class LoopKernel:
         transposed = [dense.StepWeights.of(matrix.T, lanes, self.target) for matrix in operands.matrices]
         if self.in_place:  # The barrier stops XLA from folding the transposition back into each step's product.
             transposed = lax.optimization_barrier(transposed)
+        # A value that all lanes share gets a gradient for each, so that no step has to add those up.
+        by_lane = [self.in_place and node in cell.broadcast for node in cell.outside] + [False] * len(delays)
+        given = [jnp.broadcast_to(x, (lanes, *x.shape)) if each else x for x, each in zip(operands.given, by_lane)]
         written = [*compress(operands.given, self.sliced), *(() if self.in_place else residuals.results)]
         buffers = self._buffers([array.shape for array in written])
 
@@ -217,7 +228,7 @@ class LoopKernel:
             if self.in_place:  # The barrier has the results read before their gradients overwrite them.
                 known = lax.optimization_barrier(known)
             due = [step.read(rows) for rows in residuals.delayed]
-            _, pull_back = jax.vjp(replay, due, self._read(step, operands.given, index), known)
+            _, pull_back = jax.vjp(replay, due, self._read(step, given, index), known)
             arriving = [step.only_used(step.read(rows), 0) for rows in incoming]
             d_due, d_given, d_known = pull_back(([queue[0] for queue in queues], arriving))
             return (
@@ -230,7 +241,10 @@ class LoopKernel:
         def finish(state: tuple[Arrays, list[Any], Arrays, Arrays]) -> Operands:
             rows = iter(buffers.arrays(state[2]) + state[3])
             d_given = [next(rows) if total is None else total for total in state[1]]
-            d_results = list(rows)
+            d_given = [gradient.sum(axis=0) if each else gradient for gradient, each in zip(d_given, by_lane)]
+            # In place, the spare rows still hold their addends.
+            run = self.rows if self.target.fixed_steps else lanes
+            d_results = [zero_from(index.samples, each, run) if self.in_place else each for each in rows]
             d_matrices = [
                 dense.matrix_gradient(
                     factor.reshape(-1, len(matrix)),
@@ -241,9 +255,10 @@ class LoopKernel:
                 for factor, gradient, matrix in zip(residuals.factors, d_results, operands.matrices)
             ]
             d_addends = [None if addend is None else gradient for addend, gradient in zip(operands.addends, d_results)]
-            return Operands(d_given, d_matrices, d_addends)
+            d_biases = [None if bias is None else each.sum(0)[None] for bias, each in zip(operands.biases, d_results)]
+            return Operands(d_given, d_matrices, d_addends, d_biases)
 
-        totals = [None if sliced else jnp.zeros_like(array) for array, sliced in zip(operands.given, self.sliced)]
+        totals = [None if sliced else jnp.zeros_like(array) for array, sliced in zip(given, self.sliced)]
         start = self._queues(lanes), totals, buffers.zeros(), residuals.results if self.in_place else []
         return Scan(body, start, not cell.loop.backward, finish)
 
@@ -280,12 +295,3 @@ _known_product.defvjp(
     lambda shape, rows, result, *saved: (result, saved),
     lambda shape, saved, gradient: (saved[0].times(gradient, saved[1]).reshape(shape), gradient, None, None),
 )
-
-
-@jax.custom_vjp
-def _zero_padding(layout: Layout, rows: jax.Array) -> jax.Array:
-    """Zero the spare rows, for a use whose gradient is zero there anyway."""
-    return layout.masked(rows)
-
-
-_zero_padding.defvjp(lambda layout, rows: (layout.masked(rows), None), lambda _, gradient: (None, gradient))

@@ -1,11 +1,11 @@
 """Rearranging a graph so that each step of its loops does as little as it can, in few large pieces."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from brainpy.compiler.passes.primitives import (
-    Activated,
     Join,
     JoinedWeights,
     Part,
@@ -16,20 +16,29 @@ from brainpy.compiler.passes.primitives import (
 )
 from brainpy.graph.edit import relink
 from brainpy.graph.loops import Loop, schedule
-from brainpy.graph.node import Node, Op, Product, Shape, consumers, reachable
-from brainpy.ops.elementwise import Plus, Sigmoid, StableSigmoid, Tanh
+from brainpy.graph.node import Node, Op, Product, Shape, use_counts
+from brainpy.ops.elementwise import Plus
+from brainpy.ops.leaves import SparseInputValue
+from brainpy.ops.products import Times
 from brainpy.ops.shape_rules import broadcast
 from brainpy.ops.shapes import Slice
 
 
-def optimize_loops(roots: list[Node]) -> None:
+class _Addend(NamedTuple):
+    """What a loop adds to a product and does not compute: a value for each step, and perhaps one for all."""
+
+    rows: Node
+    bias: Node | None
+
+
+def optimize_loops(roots: list[Node], training: bool) -> None:
     """Rewrite the graph under `roots` in place."""
     _share_delays(roots)
-    uses = Counter(roots) + Counter(source for node in reachable(roots) for source in node.inputs)
+    uses = use_counts(roots)
     for loop in (item for item in schedule(roots) if isinstance(item, Loop)):
         members = set(loop.nodes)
         addends = _hoist_sums(loop, members, uses)
-        _merge_products(loop, addends)
+        _merge_products(loop, addends, uses if training else None)
     items = schedule(roots)
     _split_slices([item for item in items if isinstance(item, Node)])
     for loop in (item for item in items if isinstance(item, Loop)):
@@ -60,29 +69,23 @@ def _weight_product(node: Node) -> Product | None:
     return product if product and node.inputs[0].axis is None and size(node.inputs[0]) > size(node.inputs[1]) else None
 
 
-def _hoist_sums(loop: Loop, members: set[Node], uses: Counter[Node]) -> dict[Node, Node]:
+def _hoist_sums(loop: Loop, members: set[Node], uses: Counter[Node]) -> dict[Node, _Addend]:
     """Add up the terms of each sum that the loop does not change before it starts.
 
     Returns the products that take such a total as their addend; the sums then no longer have it.
     """
     absorbed: set[Node] = set()
-    addends: dict[Node, Node] = {}
+    addends: dict[Node, _Addend] = {}
 
     def terms_of(total: Node) -> Iterator[Node]:
         pending = list(reversed(total.inputs))
         while pending:
             term = pending.pop()
-            if term in members and isinstance(term.op, Plus) and uses[term] == 1:
+            if term.axis and isinstance(term.op, Plus) and uses[term] == 1:
                 absorbed.add(term)
                 pending.extend(reversed(term.inputs))
             else:
                 yield term
-
-    def added(total: Node, terms: list[Node]) -> Node:
-        result = terms[0]
-        for term in terms[1:]:
-            result = _like(total, total.op, [result, term], broadcast(result.dims, term.dims))
-        return result
 
     for total in reversed(loop.nodes):
         if not isinstance(total.op, Plus) or total in absorbed:
@@ -91,20 +94,37 @@ def _hoist_sums(loop: Loop, members: set[Node], uses: Counter[Node]) -> dict[Nod
         inner = [term for term in terms if term in members]
         outer = [term for term in terms if term not in members]
         if outer:
-            fixed = added(total, outer)
+            fixed = _added(total, outer)
             products = (term for term in inner if uses[term] == 1 and _weight_product(term))
-            host = next((term for term in products if fixed.axis and _trimmed(term.dims) == _trimmed(fixed.dims)), None)
-            if host:
-                addends[host] = fixed
+            if host := next((term for term in products if fixed.axis and _same_shape(term, fixed)), None):
+                addends[host] = _as_addend(fixed, outer)
             else:
                 inner.append(fixed)
-        result = added(total, inner)
+        result = _added(total, inner)
         total.op, total.inputs = (result.op, result.inputs) if len(inner) > 1 else (Join(), inner)
     return addends
 
 
-def _merge_products(loop: Loop, addends: dict[Node, Node]) -> None:
-    """Make one `StepProduct` of all products that multiply the same value by weights."""
+def _added(model: Node, terms: list[Node]) -> Node:
+    result = terms[0]
+    for term in terms[1:]:
+        result = _like(model, Plus(), [result, term], broadcast(result.dims, term.dims))
+    return result
+
+
+def _as_addend(total: Node, terms: list[Node]) -> _Addend:
+    """Keep a bias apart. A step adds it at no cost, where adding it beforehand takes a pass through all rows."""
+    rows, biases = _added(total, [term for term in terms if term.axis]), [term for term in terms if not term.axis]
+    if biases and _same_shape(bias := _added(total, biases), total) and _same_shape(rows, total):
+        return _Addend(rows, bias)
+    return _Addend(total, None)
+
+
+def _merge_products(loop: Loop, addends: dict[Node, _Addend], uses: Counter[Node] | None) -> None:
+    """Make one `StepProduct` of all products that multiply the same value by weights.
+
+    Given the nodes' `uses`, the products in their addends merge too. That repays joining the weights only in training.
+    """
     sharing: dict[tuple[Node, int, bool], list[tuple[Node, Product]]] = defaultdict(list)
     for node in loop.nodes:
         if product := _weight_product(node):
@@ -113,15 +133,33 @@ def _merge_products(loop: Loop, addends: dict[Node, Node]) -> None:
         nodes, products = zip(*pairs)
         widths = tuple(size(node.inputs[0]) // inner for node in nodes)
         first, shape = nodes[0], (sum(widths), size(operand) // inner)
-        inputs = [
-            _like(first, JoinedWeights(products), [node.inputs[0] for node in nodes], (sum(widths), inner)),
-            operand,
-        ]
+        inputs = [_joined_weights(nodes, products), operand]
         if has_addend:
-            inputs.append(_like(first, Join(), [addends[node] for node in nodes], shape))
+            inputs += _joined_addends([addends[node] for node in nodes], shape, uses)
         parts = _like(first, SplitSample(widths), [_like(first, StepProduct(), inputs, shape)], shape)
         for index, node in enumerate(nodes):
             node.op, node.inputs = Part(index), [parts]
+
+
+def _joined_weights(nodes: Sequence[Node], products: tuple[Product, ...]) -> Node:
+    weights, inner = [node.inputs[0] for node in nodes], products[0].inner
+    return _like(nodes[0], JoinedWeights(products), weights, (sum(map(size, weights)) // inner, inner))
+
+
+def _joined_addends(addends: list[_Addend], shape: Shape, uses: Counter[Node] | None) -> list[Node]:
+    """Lay the addends' rows side by side, and likewise their biases if all have one."""
+    rows, biases = [addend.rows for addend in addends], [addend.bias for addend in addends if addend.bias]
+    if len(biases) < len(rows):
+        rows, biases = [_added(each, [each, bias] if bias else [each]) for each, bias in addends], []
+    first, products = rows[0], tuple(filter(None, map(_weight_product, rows)))
+    joined = _like(first, Join(), rows, shape)
+    if uses and 1 < len(products) == len(rows) and all(uses[node] == 1 for node in rows):
+        operand = first.inputs[1]
+        alike = all(node.inputs[1] is operand and each.inner == size(operand) for node, each in zip(rows, products))
+        # Weights that multiply a sparse input may be updated by rows, and tall ones take longer to join than results.
+        if alike and not isinstance(operand.op, SparseInputValue) and size(operand) <= shape[0] == math.prod(shape):
+            joined = _like(first, Times(), [_joined_weights(rows, products), operand], shape)
+    return [joined, *([_like(first, Join(), biases, shape)] if biases else [])]
 
 
 def _split_slices(nodes: list[Node]) -> None:
@@ -141,43 +179,8 @@ def _split_slices(nodes: list[Node]) -> None:
                 node.op, node.inputs = Part(starts.index(span.start)), [parts]
 
 
-def fuse_gates(roots: list[Node]) -> None:
-    """Where every column of a `StepProduct` only feeds a sigmoid or tanh, let the product apply them all at once.
-
-    The backward pass then finds the activations saved, and need not compute them again.
-    """
-    users = consumers(reachable(roots))
-    for loop in (item for item in schedule(roots) if isinstance(item, Loop)):
-        members = set(loop.nodes)
-        # A sigmoid by way of tanh is accurate only in absolute terms, which suits a gate but not an output.
-        inner = {node: users[node] for node in loop.nodes if node not in roots and members.issuperset(users[node])}
-        for product in (node for node in loop.nodes if isinstance(node.op, StepProduct)):
-            gates = sorted(_gates(product, inner), key=lambda gate: gate[0])
-            starts, widths = [start for start, _ in gates], [size(node) for _, node in gates]
-            if gates and list(accumulate(widths, initial=0)) == [*starts, size(product)]:
-                sigmoids = [not isinstance(node.op, Tanh) for _, node in gates]
-                product.op = StepProduct(tuple(zip(widths, sigmoids)))
-                for (_, node), sigmoid in zip(gates, sigmoids):
-                    node.op = Activated(sigmoid)
-
-
-def _gates(product: Node, inner: dict[Node, list[Node]]) -> list[tuple[int, Node]]:
-    """List the activations of the product's columns, each with its first column; none if anything else reads them."""
-    gates, pending = [], [(0, product)]
-    while pending:
-        start, view = pending.pop()
-        if view not in inner or size(view) != view.dims[0]:
-            return []
-        for user in inner[view]:
-            if isinstance(user.op, (Sigmoid, StableSigmoid, Tanh)) and user in inner:
-                gates.append((start, user))
-            elif isinstance(user.op, Part) and isinstance(view.op, SplitSample):
-                pending.append((start + sum(view.op.sizes[: user.op.index]), user))
-            elif isinstance(user.op, SplitSample | Join) and len(user.inputs) == 1:
-                pending.append((start, user))
-            else:
-                return []
-    return gates
+def _same_shape(first: Node, second: Node) -> bool:
+    return _trimmed(first.dims) == _trimmed(second.dims)
 
 
 def _trimmed(shape: Shape) -> Shape:

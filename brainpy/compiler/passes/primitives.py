@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from brainpy.compiler import sparse
+from brainpy.compiler import activations, sparse
 from brainpy.graph.analysis import PositionalExpr
 from brainpy.graph.node import Node, Op, Product
 from brainpy.graph.values import Layout, LoweringContext, NodeValue
@@ -145,29 +145,32 @@ class JoinedWeights(Primitive):
 
 @dataclass(frozen=True)
 class StepProduct(Primitive):
-    """In a loop: input 1 times the weights in input 0, plus input 2 if there is one, through the gates' activations."""
+    """In a loop: input 1 times the weights in input 0, plus any further inputs, through the gates' activations.
+
+    Input 2 has a value for each step, and input 3 is a bias.
+    """
 
     gates: tuple[tuple[int, bool], ...] = ()
     """For each run of columns, its width and whether it takes the sigmoid rather than tanh. Empty for no activation."""
 
     def activate(self, result: jax.Array) -> jax.Array:
-        """Apply all activations to `[..., columns]` with one tanh, since sigmoid (z) = (tanh (z / 2) + 1) / 2."""
+        """Apply all activations to `[..., columns]` with one tanh."""
         if not self.gates:
             return result
         scale = np.concatenate([np.full(width, 0.5 if sigmoid else 1, result.dtype) for width, sigmoid in self.gates])
-        return scale * jnp.tanh(scale * result) + (1 - scale)
+        return activations.activate(result, scale)
 
 
 @dataclass(frozen=True)
-class Activated(Primitive):
-    """Columns that a `StepProduct` has activated. The gradient is the activation's, computed from its result."""
+class Gate(Primitive):
+    """A sigmoid or tanh in a loop."""
 
     sigmoid: bool
+    computed: bool = False
+    """Whether a `StepProduct` has applied it, so that only its gradient is left to this node."""
 
     def lower(self, node: Node, *inputs: Any) -> Any:
-        identity = jax.custom_jvp(lambda y: y)
-        identity.defjvps(lambda tangent, _, y: tangent * ((y if self.sigmoid else 1 + y) * (1 - y)))
-        return identity(inputs[0])
+        return activations.gate(self.sigmoid, self.computed, inputs[0])
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,7 @@ class _Distinct(NamedTuple):
     """`[rows]`: the one that each row has."""
 
     @staticmethod
+    @jax.jit  # It is traced once for all products with these tokens.
     def of(tokens: OneHot, mask: jax.Array) -> "_Distinct":
         """Find them by a hash table of first rows. A row whose token or value differs from that one's stands alone."""
         row, slots = jnp.arange(len(mask), dtype=jnp.int32), min(math.prod(tokens.shape), SLOTS_PER_ROW * len(mask))
