@@ -36,10 +36,12 @@ SLOW_SINGLE_ROWS = jax.__version_info__ >= (0, 12)
 """There XLA splits a single row's product among a CPU's threads, and it takes several times as long as two rows'."""
 
 
-def _product(rows: Array, matrix: Array, platform: str) -> Array:
-    if SLOW_SINGLE_ROWS and platform == "cpu" and len(rows) == 1:
-        return optimization_barrier(optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0)))) @ matrix)[:1]
-    return rows @ matrix
+def _product(rows: Array, matrix: Array, platform: str, transposed: bool = False) -> Array:
+    if not (SLOW_SINGLE_ROWS and platform == "cpu" and len(rows) == 1):
+        return rows @ matrix
+    if transposed:  # On the right, weights that are stored so would be copied for each row.
+        return optimization_barrier(matrix.T @ optimization_barrier(jnp.pad(rows.T, ((0, 0), (0, 1))))).T[:1]
+    return optimization_barrier(optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0)))) @ matrix)[:1]
 
 
 def for_smallest(sizes: Sequence[int], needed: Any, function: Callable[[int], Any]) -> Any:
@@ -73,12 +75,12 @@ class UsedRows:
         )
 
 
-def times(rows: Array, matrix: Array, count: Any, platform: str) -> Array:
-    """Compute `[rows, inner] @ [inner, outer]`, where only the first `count` rows matter."""
+def times(rows: Array, matrix: Array, count: Any, platform: str, transposed: bool = False) -> Array:
+    """Compute `[rows, inner] @ [inner, outer]` for the first `count` rows. The matrix may be stored `transposed`."""
     used = UsedRows.of(count, len(rows), matrix.size, platform)
     if _copying_pays(len(rows), matrix.shape, platform):
         return _times(rows, matrix, used)
-    return _product(rows, matrix, platform)
+    return _product(rows, matrix, platform, transposed)
 
 
 def matrix_gradient(rows: Array, gradient: Array, count: Any, platform: str) -> Array:

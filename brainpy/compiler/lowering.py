@@ -40,7 +40,7 @@ def _lower(node: Node, inputs: Sequence[NodeValue], scope: LoweringContext, prob
         else:
             pieces = sparse.dense(rows).reshape(-1, product.inner)
             count = inputs[1].layout.count * (node.inputs[1].size // product.inner)
-            result = dense.times(pieces, matrix, count, scope.platform)
+            result = dense.times(pieces, matrix, count, scope.platform, product.transposed)
         return result.reshape(-1, *node.array_shape)
     inputs = [
         value
