@@ -48,9 +48,10 @@ def test_products_and_convolutions_skip_spare_rows_and_idle_lanes(monkeypatch, p
         support.assert_close(skipping.gradients(batch), plain.gradients(batch))
 
 
-def test_a_single_row_is_multiplied_as_one_of_two(monkeypatch):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_single_row_is_multiplied_as_one_of_two(monkeypatch, transposed):
     monkeypatch.setattr(dense, "SLOW_SINGLE_ROWS", True)
     row, matrix = wave(1, 5).astype(np.float32), wave(5, 3).astype(np.float32)
-    result, pull = jax.vjp(lambda matrix: dense.times(row, matrix, 1, "cpu"), matrix)
+    result, pull = jax.vjp(lambda matrix: dense.times(row, matrix, 1, "cpu", transposed), matrix)
     assert_close(result, row @ matrix, 1e-5)
     assert_close(pull(np.ones((1, 3), np.float32))[0], row.T @ np.ones((1, 3)), 1e-5)

@@ -7,9 +7,9 @@ import numpy as np
 
 from brainpy.compiler.targets import Target
 
-MINIBATCHES_TRIED, SEQUENCES_TRIED = 16, 512
+MINIBATCHES_TRIED = 16
 WIDTHS_TRIED = 16
-"""Simulating so many takes milliseconds, and more would rarely change the choice."""
+"""Simulating 16 widths on 16 minibatches takes milliseconds, and more would rarely change the choice."""
 
 
 def assign_lanes(lengths: np.ndarray, width: int) -> np.ndarray:
@@ -41,7 +41,6 @@ def best_width(lengths: np.ndarray, target: Target) -> int:
     most = int(np.count_nonzero(tried, axis=1).max())
     if most <= 1 or most > target.max_lanes:
         return math.ceil(most / math.ceil(most / target.max_lanes)) if most else 1
-    tried = tried[: max(1, SEQUENCES_TRIED // most)]
 
     def cost(width: int) -> int:
         return (width + target.step_cost) * sum((assign_lanes(one, width)[1] + one).max() for one in tried)
