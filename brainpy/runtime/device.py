@@ -1,6 +1,7 @@
 """Setting JAX up for a command: its device, its precision and its threads."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,8 @@ PATIENT_EXCHANGES = " ".join(
     f"--xla_cpu_collective_call_{kind}_timeout_seconds=1000000" for kind in ("warn_stuck", "terminate")
 )
 """By default XLA aborts when a core waits a minute for another, as one very long sequence can make it."""
+LONG_CALL_SECONDS, RELEASE_SECONDS = 0.1, 0.001
+"""A call that is waited for so long may have a large workspace, and XLA's threads free that within the shorter time."""
 
 _made_core_devices = False
 """Whether the CPU's devices are brainpy's doing, and not the user's way of asking for several workers."""
@@ -85,6 +88,14 @@ def worker_devices() -> list[Any]:
     if platform == "cpu" and _made_core_devices:
         return list({device.process_index: device for device in reversed(devices)}.values())[::-1]
     return devices
+
+
+def finish_call(results: Any) -> None:
+    """Wait until the CPU's call that gives these has freed its workspace, so that the next call can reuse that."""
+    started = time.perf_counter()
+    jax.block_until_ready(results)
+    if time.perf_counter() - started > LONG_CALL_SECONDS:
+        time.sleep(RELEASE_SECONDS)  # The results are announced first, and JAX has no event for the rest.
 
 
 def _threads() -> int:

@@ -12,7 +12,7 @@ from brainpy import compiler, log
 from brainpy.compiler import TrainMode
 from brainpy.data import Minibatch
 from brainpy.runtime.allocator import trim_if_grown
-from brainpy.runtime.device import core_devices, worker_devices
+from brainpy.runtime.device import core_devices, finish_call, worker_devices
 from brainpy.runtime.executor import pipelined
 from brainpy.training.distributed.cores import CoreParallel, shard_count
 from brainpy.training.distributed.data_parallel import DataParallel, subminibatches
@@ -80,7 +80,7 @@ class Serial:
         for group in groups:
             inputs = schedule.take(group.minibatches, len(group.batch.samples))
             if self.program.platform == "cpu":
-                jax.block_until_ready(state)  # A queued call would hold a second workspace.
+                finish_call(state)
             (state, carry), totals = self._call((state, carry), group.batch, group.count, inputs)
             yield group.count, totals
         return state

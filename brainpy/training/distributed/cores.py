@@ -24,6 +24,7 @@ from brainpy.graph.node import Dependence, Node
 from brainpy.graph.values import static
 from brainpy.ops.dropout import Dropout
 from brainpy.runtime.cores import MAX_COPIED_BYTES
+from brainpy.runtime.device import finish_call
 from brainpy.training.distributed.data_parallel import sparse_sums
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
 from brainpy.training.learner import State
@@ -153,7 +154,7 @@ class CoreParallel:
             count, inputs = len(group.batches.minibatches), schedule.take(group.batches.minibatches, group.size)
             same = jax.tree.map(lambda x: np.stack([x] * mesh.size), (np.int32(count), inputs))
             arguments = mesh.shard((batches, *same), copy=False)
-            jax.block_until_ready(bundled)  # A queued call would hold a second workspace.
+            finish_call(bundled)
             (bundled, carry), totals = self._call((bundled, carry), *arguments)
             yield count, totals.addressable_data(0)[0]
         return self._gather([mesh.unreplicate(bundled, device).tree() for device in range(mesh.size)])
