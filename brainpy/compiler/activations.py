@@ -30,15 +30,18 @@ def _polynomial(coefficients: Sequence[Any], x: jax.Array) -> Any:
     return reduce(lambda total, coefficient: total * x + coefficient, coefficients)
 
 
-def activate(x: jax.Array, scale: Any) -> jax.Array:
-    """Apply tanh where `scale` is 1, and where it is 1/2 the sigmoid, whose error is then absolute and not relative."""
-    return scale * tanh(scale * x) + (1 - scale)
+def activate(x: jax.Array, scale: Any, short: bool) -> jax.Array:
+    """Apply tanh where `scale` is 1, and where it is 1/2 the sigmoid, whose error is then absolute and not relative.
+
+    The `short` formula is for a core of its own. Elsewhere XLA would split its kernel among threads, at a loss.
+    """
+    return scale * (tanh if short else jnp.tanh)(scale * x) + (1 - scale)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def gate(sigmoid: bool, computed: bool, x: jax.Array) -> jax.Array:
-    """Apply the sigmoid or tanh, unless `x` is `computed` already. The gradient follows from the result."""
-    return x if computed else activate(x, 0.5) if sigmoid else tanh(x)
+    """Apply the short sigmoid or tanh, unless `x` is `computed` already. The gradient follows from the result."""
+    return x if computed else activate(x, 0.5, short=True) if sigmoid else tanh(x)
 
 
 @gate.defjvp

@@ -78,7 +78,7 @@ class Program:
         pool_first(self._roots)
         optimize_loops(self._roots, training is not None)
         if not plain_gradients:
-            fuse_gates(self._roots)
+            fuse_gates(self._roots, self.target.one_core)
         if self.target.one_core:
             fuse_output_layers(self._roots)
         if self.target.platform == "cpu" and not plain_gradients:

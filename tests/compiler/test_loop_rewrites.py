@@ -27,7 +27,8 @@ CELLS = {
 @pytest.mark.parametrize("name", CELLS)
 def test_against_the_graph_as_it_was_written(monkeypatch, name):
     network = network_with(CELLS[name])
-    batch, rewritten = minibatch(x=sequences(np.random.default_rng(0), [5, 1, 3, 4], 3)), Runner(network, "loss")
+    batch = minibatch(x=sequences(np.random.default_rng(0), [5, 1, 3, 4], 3))
+    rewritten = Runner(network, "loss", platform="core")
     for rewrite in ("optimize_loops", "fuse_gates"):
         monkeypatch.setattr(program, rewrite, lambda *arguments: None)
     plain = Runner(network, "loss", plain_gradients=True)
@@ -47,4 +48,4 @@ def test_the_gates_inputs_are_one_product_in_training_and_their_biases_are_added
 @pytest.mark.parametrize(("use", "gates"), [("s .* x", 2), ("Log (s)", 1)])
 def test_a_sigmoid_keeps_its_small_values_digits_unless_it_only_weighs(use, gates):
     network = network_with(f"s = Sigmoid (x .* PastValue (3, h)) ; h = Tanh ({use})")
-    assert sum(isinstance(node.op, Gate) for node in Runner(network, "loss").program.nodes) == gates
+    assert sum(isinstance(node.op, Gate) for node in Runner(network, "loss", platform="core").program.nodes) == gates

@@ -8,11 +8,11 @@ from brainpy.graph.node import Node, consumers, reachable
 from brainpy.ops.elementwise import Sigmoid, StableSigmoid, Tanh
 
 
-def fuse_gates(roots: list[Node]) -> None:
+def fuse_gates(roots: list[Node], one_core: bool) -> None:
     """Rewrite, in place, the sigmoids and tanh of loops as `Gate`s.
 
     Where every column of a `StepProduct` only feeds one, the product applies them all. The backward pass then finds
-    the activations saved, and need not compute them again.
+    the activations saved, and need not compute them again. The other gates change only for a program on `one_core`.
     """
     users = consumers(reachable(roots))
     for loop in (item for item in schedule(roots) if isinstance(item, Loop)):
@@ -24,10 +24,10 @@ def fuse_gates(roots: list[Node]) -> None:
             starts, widths = [start for start, _ in gates], [size(node) for _, node in gates]
             if gates and list(accumulate(widths, initial=0)) == [*starts, size(product)]:
                 sigmoids = [not isinstance(node.op, Tanh) for _, node in gates]
-                product.op = StepProduct(tuple(zip(widths, sigmoids)))
+                product.op = StepProduct(tuple(zip(widths, sigmoids)), short=one_core)
                 for (_, node), sigmoid in zip(gates, sigmoids):
                     node.op = Gate(sigmoid, computed=True)
-        for node in loop.nodes:
+        for node in loop.nodes if one_core else ():
             if isinstance(node.op, Tanh):
                 node.op = Gate(sigmoid=False)
             elif isinstance(node.op, (Sigmoid, StableSigmoid)) and node in inner and _only_weighs(inner[node]):

@@ -152,13 +152,15 @@ class StepProduct(Primitive):
 
     gates: tuple[tuple[int, bool], ...] = ()
     """For each run of columns, its width and whether it takes the sigmoid rather than tanh. Empty for no activation."""
+    short: bool = False
+    """Whether they take the short formula for tanh."""
 
     def activate(self, result: jax.Array) -> jax.Array:
         """Apply all activations to `[..., columns]` with one tanh."""
         if not self.gates:
             return result
         scale = np.concatenate([np.full(width, 0.5 if sigmoid else 1, result.dtype) for width, sigmoid in self.gates])
-        return activations.activate(result, scale)
+        return activations.activate(result, scale, self.short)
 
 
 @dataclass(frozen=True)
