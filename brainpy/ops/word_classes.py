@@ -15,6 +15,8 @@ from brainpy.ops.shape_rules import complete
 
 TILE_ROWS, TILE_WORDS = 8, 64
 """On a CPU, scores are computed in tiles of about this size: a product of smaller ones runs far below the peak."""
+FURTHER_TILES, FURTHER_ROWS = 8, 16
+"""The blocks of frequent words need further tiles, which are computed so many at a time and have so many rows."""
 
 
 @op("ClassBasedCrossEntropyWithSoftmax")
@@ -104,10 +106,10 @@ def _in_tiles(labelled: _Words, hidden: jax.Array, matrix: jax.Array) -> jax.Arr
 
 
 class _Tiles(NamedTuple):
-    """Some blocks of words, each with `TILE_ROWS` rows."""
+    """Some blocks of words, each with some rows."""
 
     block: jax.Array | None
-    """The number of the only block; or None for all of them."""
+    """`[tiles]`: their numbers; or None for all of them in order."""
     rows: jax.Array
     """`[tiles, rows]`: their numbers."""
     hidden: jax.Array
@@ -123,7 +125,7 @@ class _Tiles(NamedTuple):
 def _fold_tiles(
     labelled: _Words, hidden: jax.Array, blocks: jax.Array, visit: Callable, state: Any, known: _Tiles | None = None
 ) -> tuple[Any, _Tiles]:
-    """Pass `state` through `visit(state, tiles)`: once for the first rows of every block, and then for each other tile.
+    """Pass `state` through `visit(state, tiles)`: once for the first rows of every block, and then for the other tiles.
 
     Sorted by class, the rows that need a block are a run, and only the few blocks of frequent words have a long one.
     The first tiles are returned too, and can be `known` from an earlier call.
@@ -135,27 +137,30 @@ def _fold_tiles(
     needed = (low < starts[:, None] + blocks.shape[1]) & (starts[:, None] < high) & (high - low > 1)
     firsts, ends = jnp.where(needed, place, len(place)).min(axis=1), jnp.where(needed, place + 1, 0).max(axis=1)
 
-    def tiles(block: jax.Array | None, skipped: Any) -> _Tiles:
+    def tiles(block: jax.Array | None, skipped: Any, height: int) -> _Tiles:
         first, end, start, weights = (
-            each if block is None else jax.lax.dynamic_slice_in_dim(each, block, 1)
+            each if block is None else each.at[block].get(mode="promise_in_bounds")
             for each in (firsts, ends, starts, blocks)
         )
-        places = (first + skipped)[:, None] + jnp.arange(TILE_ROWS)
+        places = (first + skipped)[:, None] + jnp.arange(height)
         rows, is_real = order.at[places].get(mode="clip"), (places < end[:, None])[:, None]
         words = start[:, None, None] + jnp.arange(blocks.shape[1])[:, None]
         is_word, in_class = _Words(*(each[rows][:, None] for each in labelled)).among(words)
         part = hidden[rows]
         return _Tiles(block, rows, part, weights, weights @ part.mT, is_word & is_real, in_class & is_real)
 
-    further = jnp.maximum(ends - firsts - 1, 0) // TILE_ROWS
+    further = -(-jnp.maximum(ends - firsts - TILE_ROWS, 0) // FURTHER_ROWS)
     counted = jnp.cumsum(further)
 
-    def step(number: jax.Array, state: Any) -> Any:
-        block = jnp.argmax(counted > number)
-        return visit(state, tiles(block, TILE_ROWS * (counted[block] - number)))
+    def step(index: jax.Array, state: Any) -> Any:
+        """Numbers past the last tile's fall to the last block, and past its last row."""
+        number = index * FURTHER_TILES + jnp.arange(FURTHER_TILES)
+        block = (counted[:-1] <= number[:, None]).sum(axis=1)
+        skipped = TILE_ROWS + FURTHER_ROWS * (number - (counted - further)[block])
+        return visit(state, tiles(block, skipped, FURTHER_ROWS))
 
-    known = known or tiles(None, 0)
-    return jax.lax.fori_loop(0, counted[-1], step, visit(state, known)), known
+    known = known or tiles(None, 0, TILE_ROWS)
+    return jax.lax.fori_loop(0, -(-counted[-1] // FURTHER_TILES), step, visit(state, known)), known
 
 
 @jax.custom_vjp
@@ -187,7 +192,7 @@ def _tiled_backward(saved: tuple[Any, ...], gradient: jax.Array) -> tuple[jax.Ar
         slopes = (chances - tiles.is_word) * gradient[tiles.rows][:, None]
         d_hidden = state[0].at[tiles.rows].add(jax.lax.optimization_barrier(slopes.mT) @ tiles.weights)
         d_weights = slopes @ tiles.hidden
-        return d_hidden, d_weights if tiles.block is None else state[1].at[tiles.block].add(d_weights[0])
+        return d_hidden, d_weights if tiles.block is None else state[1].at[tiles.block].add(d_weights)
 
     return None, *_fold_tiles(labelled, hidden, blocks, visit, (jnp.zeros_like(hidden), None), first)[0]
 

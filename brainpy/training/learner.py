@@ -55,7 +55,10 @@ class Learner:
 
     def _rule(self, name: str) -> Rule:
         sgd = self._sgd
+        momenta = sgd.momentum_as_time_constant or sgd.momentum_per_sample or sgd.momentum_per_mb or (True,)
         match sgd.rule:
+            case "None" if not any(momenta):
+                return optimizers.descent()
             case "None":
                 return optimizers.sparse_momentum() if name in self.by_rows else optimizers.momentum(sgd.use_nag)
             case "AdaGrad":
@@ -64,7 +67,6 @@ class Learner:
                 steps = sgd.rms_increase, sgd.rms_decrease, sgd.rms_largest, sgd.rms_smallest
                 return optimizers.rmsprop(sgd.rms_gamma, *steps, sgd.norm_with_ave_multiplier)
             case "FSAdaGrad":
-                momenta = sgd.momentum_as_time_constant or sgd.momentum_per_sample or sgd.momentum_per_mb or ()
                 steady = all(momenta) or not any(momenta)
                 return optimizers.fs_adagrad(sgd.variance_time_constant, sgd.fs_adagrad_target_av_denom, steady)
             case "adaDelta":
@@ -85,7 +87,11 @@ class Learner:
         present = jnp.expand_dims(g.rows < len(w), range(1, w.ndim))
         rows, rows_state = jax.tree.map(lambda whole: whole.at[g.rows].get(mode="clip"), (w, state))
         new = self._apply(name, jnp.where(present, g.values, 0), rows_state, rows, step._replace(present=present))
-        return jax.tree.map(lambda whole, part: whole.at[g.rows].set(part, mode="drop"), (w, state), new)
+
+        def put(whole: Any, before: Any, after: Any) -> Any:
+            return whole if after is before else whole.at[g.rows].set(after, mode="drop")
+
+        return jax.tree.map(put, (w, state), (rows, rows_state), new)
 
     def _apply_to_part(self, name: str, g: Any, state: Arrays, w: Any, step: StepContext) -> tuple[Any, Arrays]:
         assert step.split

@@ -89,6 +89,11 @@ def sparse_momentum() -> Rule:
     return _rule(update, "velocity")
 
 
+def descent() -> Rule:
+    """Do what both of those do without momentum, `w −= r·g`, and spare the pass through `v`."""
+    return _rule(lambda g, w, step, velocity: (-step.rate * g, {"velocity": velocity}), "velocity")
+
+
 def _scaled_descent(g: jax.Array, gain: jax.Array, step: StepContext, normalize: bool) -> jax.Array:
     """Return `−r·k·g / A`, where `A` is the mean of the gain `k` over the elements that take part, or 1."""
     if not normalize:
