@@ -1,7 +1,8 @@
 """Products of a minibatch's rows with a weight matrix, arranged for the device's fastest routine.
 
 Spare rows and idle lanes come last. On a CPU a large product is compiled for a few numbers of rows, and each call takes
-the smallest that covers those in use. The others' results are zeros.
+the smallest that covers those in use; a very tall one goes by chunks, as far as those reach. The others' results are
+zeros.
 """
 
 import math
@@ -15,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.lax import optimization_barrier
 
+from brainpy.compiler.chunks import by_chunks
 from brainpy.compiler.targets import Target
 from brainpy.graph.values import static
 
@@ -24,6 +26,9 @@ ROW_SHARES = (0.2, 0.5, 0.8)
 """For an epoch's last minibatch, and for a bucket that was made with room to spare."""
 MIN_SHORTENED = 50_000_000
 """A product of fewer multiplications would not repay the compilation of its shorter forms."""
+MIN_CHUNKED, CHUNK_ROWS, SUMMED_CHUNK_ROWS = 2560, 960, 512
+"""A CPU reads a product's left operand again for every few columns of the result. From so many rows on that leaves the
+cache, so they go by chunks; by shorter ones where they are summed, since both operands must stay in it."""
 LANE_SHARES = (0.25, 0.5, 0.75)
 """Lanes fall idle as their sequences end."""
 MIN_SAVED = 150_000
@@ -64,15 +69,34 @@ class UsedRows:
         shares = ROW_SHARES if platform == "cpu" and rows * weights >= MIN_SHORTENED else ()
         return UsedRows(count, tuple(sorted({rows, *(math.ceil(share * rows) for share in shares)})))
 
+    @property
+    def is_chunked(self) -> bool:
+        return len(self.sizes) > 1 and self.sizes[-1] >= MIN_CHUNKED
+
     def choose(self, function: Callable[[int], Any]) -> Any:
         return for_smallest(self.sizes, self.count, function)
 
     @partial(jax.jit, static_argnames="transposed")  # Layers of one shape are traced once.
     def times(self, rows: Array, matrix: Array, transposed: bool = False) -> Array:
         """Compute `rows @ matrix`, or `rows @ matrix.T`."""
-        return self.choose(
-            lambda size: jnp.pad(rows[:size] @ (matrix.T if transposed else matrix), ((0, len(rows) - size), (0, 0)))
-        )
+        matrix = matrix.T if transposed else matrix
+        if self.is_chunked:
+            return by_chunks(lambda _, part: (part @ matrix, None), [rows], CHUNK_ROWS, self.count)[0]
+        return self.choose(lambda size: jnp.pad(rows[:size] @ matrix, ((0, len(rows) - size), (0, 0))))
+
+    @jax.jit
+    def outer(self, left: Array, right: Array) -> Array:
+        """Compute `left.T @ right`. The barriers keep XLA from folding a transposition into the product."""
+
+        def product(left: Array, right: Array) -> Array:
+            return optimization_barrier(left.T) @ right
+
+        def chunk(is_new: Array, left: Array, right: Array) -> tuple[None, Array]:
+            return None, product(optimization_barrier(jnp.where(is_new, left, 0)), right)
+
+        if self.is_chunked:
+            return by_chunks(chunk, [left, right], SUMMED_CHUNK_ROWS, self.count)[1]
+        return optimization_barrier(self.choose(lambda size: product(left[:size], right[:size])))
 
 
 def times(rows: Array, matrix: Array, count: Any, platform: str, transposed: bool = False) -> Array:
@@ -92,12 +116,7 @@ def matrix_gradient(rows: Array, gradient: Array, count: Any, platform: str) -> 
     if not _copying_pays(len(rows), shape, platform):
         return rows.T @ gradient
     used = UsedRows.of(count, len(rows), math.prod(shape), platform)
-
-    def transposed_times(left: Array, right: Array) -> Array:
-        """The barriers keep XLA from folding either transposition into the product."""
-        return optimization_barrier(used.choose(lambda size: optimization_barrier(left[:size].T) @ right[:size]))
-
-    return transposed_times(rows, gradient) if rows.size <= gradient.size else transposed_times(gradient, rows).T
+    return used.outer(rows, gradient) if rows.size <= gradient.size else used.outer(gradient, rows).T
 
 
 def _copying_pays(rows: int, shape: tuple[int, ...], platform: str) -> bool:

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from brainpy.compiler.convolution.chunks import by_chunks, stored
+from brainpy.compiler.chunks import by_chunks, stored
 from brainpy.ops.convolution import convolve_images
 from brainpy.ops.windows import MAX_SLICES, Window
 
 MIN_CHUNK_PIXELS = 512
 """The inner size of each product. With fewer, adding up the products would take much of the time."""
-MIN_MAPS, CHANNEL_MULTIPLE = 24, 4
-"""XLA's fast routine takes no fewer maps, and is half as fast for other numbers of channels. Zeros fill them up."""
+MIN_MAPS, MAP_MULTIPLE, CHANNEL_MULTIPLE = 24, 8, 4
+"""XLA's fast routine takes no fewer maps, and is slower for other multiples. Zeros fill them up."""
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
@@ -28,7 +28,7 @@ def convolve(kernel: jax.Array, x: jax.Array, used: Any, windows: tuple[Window, 
     """Slide `[maps, channels, height, width]` kernels over `[images, height, width, channels]`."""
     maps, channels = kernel.shape[:2]
     spare = -channels % CHANNEL_MULTIPLE if channels > CHANNEL_MULTIPLE else 0
-    kernel = jnp.pad(kernel, [(0, max(0, MIN_MAPS - maps)), (0, spare), (0, 0), (0, 0)])
+    kernel = jnp.pad(kernel, [(0, max(-maps % MAP_MULTIPLE, MIN_MAPS - maps)), (0, spare), (0, 0), (0, 0)])
     return convolve_images(kernel, jnp.pad(x, [(0, 0)] * 3 + [(0, spare)]), windows)[..., :maps]
 
 

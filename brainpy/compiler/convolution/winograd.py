@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from brainpy.compiler.convolution.chunks import by_chunks, stored
+from brainpy.compiler.chunks import by_chunks, stored
 from brainpy.ops.windows import Window
 
 TILE = 4

@@ -1,4 +1,4 @@
-"""Working on a few images at a time, so that what is made of them stays in the core's cache."""
+"""Working on some rows at a time, so that what is made of them stays in the core's cache."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,16 +16,17 @@ def stored(x: jax.Array, *shape: int) -> jax.Array:
 def by_chunks(
     function: Callable[..., tuple[Any, Any]], arrays: Sequence[jax.Array], most: int, used: Any, in_place: bool = False
 ) -> tuple[Any, Any]:
-    """Apply `function(is_new, *parts)` to up to `most` images of the arrays at a time.
+    """Apply `function(is_new, *parts)` to up to `most` rows of the arrays at a time.
 
     Its first results are stacked, and its second are added up; either may be None. The last chunk moves back to be as
-    large as the others, and `is_new`, `[images, 1, 1, 1]`, is false for the images that it repeats. Chunks past the
-    first `used` images are skipped, and give zeros. If `in_place`, results of the first array's shape overwrite it,
-    which spares a pass through memory. It must then be zero past `used`.
+    large as the others, and `is_new`, which broadcasts to the first part, is false for the rows that it repeats. Chunks
+    past the first `used` rows are skipped, and give zeros. If `in_place`, results of the first array's shape overwrite
+    it, which spares a pass through memory. It must then be zero past `used`.
     """
     count = len(arrays[0])
     chunks = -(-count // most)
     size = -(-count // chunks)
+    flags = (size,) + (1,) * (arrays[0].ndim - 1)
 
     apply = jax.jit(function)  # It is traced once, for its results' shapes and for the loop.
 
@@ -34,19 +35,19 @@ def by_chunks(
 
     def step(index: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
         (stacked, total), first = state, jnp.minimum(index * size, count - size)
-        is_new = ((first + jnp.arange(size) >= index * size) | (count % size == 0)).reshape(-1, 1, 1, 1)
+        is_new = ((first + jnp.arange(size) >= index * size) | (count % size == 0)).reshape(flags)
         parts = [part(array, first) for array in ([stacked, *arrays[1:]] if in_place else arrays)]
-        images, term = apply(is_new, *parts)
-        if images is not None:
-            images = jnp.where(is_new, images, part(stacked, first)) if in_place and count % size else images
-            stacked = lax.dynamic_update_slice_in_dim(stacked, images, first, 0, allow_negative_indices=False)
+        result, term = apply(is_new, *parts)
+        if result is not None:
+            result = jnp.where(is_new, result, part(stacked, first)) if in_place and count % size else result
+            stacked = lax.dynamic_update_slice_in_dim(stacked, result, first, 0, allow_negative_indices=False)
         return stacked, jax.tree.map(jnp.add, total, term)
 
     shapes = [jax.ShapeDtypeStruct((size, *array.shape[1:]), array.dtype) for array in arrays]
-    images, term = apply.eval_shape(jax.ShapeDtypeStruct((size, 1, 1, 1), bool), *shapes)
-    in_place = in_place and images.shape == shapes[0].shape
+    result, term = apply.eval_shape(jax.ShapeDtypeStruct(flags, bool), *shapes)
+    in_place = in_place and result.shape == shapes[0].shape
     # Tied to the arrays, the zeros are made when they are needed, and do not take memory from the start of the step.
     zero, _ = lax.optimization_barrier((jnp.zeros((), arrays[0].dtype), arrays[0]))
-    stacked = arrays[0] if in_place else jax.tree.map(lambda one: jnp.full((count, *one.shape[1:]), zero), images)
+    stacked = arrays[0] if in_place else jax.tree.map(lambda one: jnp.full((count, *one.shape[1:]), zero), result)
     total = jax.tree.map(lambda one: jnp.full(one.shape, zero), term)
     return lax.fori_loop(0, -(-used // size), step, (stacked, total))
