@@ -2,6 +2,7 @@
 
 from brainpy.compiler.batch import DeviceBatch
 from brainpy.compiler.packing.packer import Packed, Packer, StackedBatch
+from brainpy.compiler.partition import ParameterPart, Partition
 from brainpy.compiler.program import Program, Result
 from brainpy.compiler.repeat import repeat
 from brainpy.compiler.sparse import RowGradient, merge_rows
@@ -12,6 +13,8 @@ __all__ = [
     "DeviceBatch",
     "Packed",
     "Packer",
+    "ParameterPart",
+    "Partition",
     "Program",
     "Result",
     "RowGradient",

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from brainpy.compiler import dense, sparse
+from brainpy.compiler.partition import ParameterPart
 from brainpy.graph.node import Node, Op
 from brainpy.graph.values import LoweringContext, NodeValue, OneHot
 
@@ -31,6 +32,8 @@ def lower(node: Node, inputs: Sequence[NodeValue], scope: LoweringContext, probe
 def _lower(node: Node, inputs: Sequence[NodeValue], scope: LoweringContext, probe: jax.Array | None) -> Any:
     op = node.op
     if len(inputs) == 2 and not inputs[0].layout and inputs[1].layout and (product := op.product(node)):
+        if isinstance(inputs[0].array, ParameterPart):
+            return sparse.times_part(inputs[1].array, inputs[0].array).reshape(-1, *node.array_shape)
         rows, matrix = inputs[1].array, product.matrix(sparse.dense(inputs[0].array))
         is_thin = sparse.is_thin(rows, matrix.shape[1])
         if probe is not None or (is_thin and math.prod(rows.shape) == product.inner):

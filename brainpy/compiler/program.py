@@ -17,6 +17,7 @@ from brainpy.compiler.loops import delays
 from brainpy.compiler.loops.cell import evaluation_order
 from brainpy.compiler.loops.vjp import run_loops
 from brainpy.compiler.lowering import as_rows, lower
+from brainpy.compiler.partition import ParameterPart
 from brainpy.compiler.passes.channels_last import PlainConvolution, to_channels_last
 from brainpy.compiler.passes.gates import fuse_gates
 from brainpy.compiler.passes.optimize_loops import optimize_loops
@@ -241,6 +242,8 @@ class Program:
         def compute(node: Node) -> Any:
             if node.op.is_input:
                 return batch.inputs[node.name]
+            if node.op.learnable and isinstance(part := parameters.get(node.name), ParameterPart):
+                return part
             if node.value is not None or isinstance(node.op, LearnableParameter):
                 return jnp.asarray(parameters[node.name] if node.name in self._stored else node.value, scope.dtype)
             if isinstance(node.op, Selected):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from brainpy.compiler.partition import ParameterPart
 from brainpy.graph.values import OneHot, static
 
 
@@ -63,6 +64,15 @@ def times(rows: Sparse, matrix: jax.Array, platform: str, probe: jax.Array | Non
     if isinstance(rows, OneHot):
         return scaled
     return jax.ops.segment_sum(scaled, rows.row, rows.rows, indices_are_sorted=True)
+
+
+def times_part(rows: OneHot, matrix: ParameterPart) -> jax.Array:
+    """Do the same where each worker has some of the matrix's rows, and looks those up for all."""
+    partition = matrix.partition
+    index = jax.lax.all_gather(rows.index, partition.workers, tiled=True) - partition.first
+    is_own = (index >= 0) & (index < partition.length)
+    taken = jnp.where(is_own[:, None], take(matrix.array, jnp.where(is_own, index, 0), "cpu"), 0)
+    return jax.lax.psum_scatter(taken, partition.workers, tiled=True) * rows.value[:, None]
 
 
 def take(array: jax.Array, index: jax.Array, platform: str) -> jax.Array:

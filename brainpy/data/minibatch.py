@@ -58,7 +58,7 @@ class Minibatch:
         return Minibatch(streams, np.concatenate(keys) if len(keys) == len(parts) else None)
 
     def select(self, sequences: np.ndarray) -> "Minibatch":
-        """Copy the sequences with these numbers."""
+        """Take the sequences with these numbers."""
         streams = {name: stream.select(sequences) for name, stream in self.streams.items()}
         return Minibatch(streams, None if self.keys is None else self.keys[sequences])
 

@@ -186,7 +186,10 @@ class Stream:
         return pointers_of(self.lengths)
 
     def select(self, sequences: np.ndarray) -> "Stream":
-        """Copy the sequences with these numbers."""
+        """Copy the sequences with these numbers. Where they are one run, as unshuffled data is, a view will do."""
+        if len(sequences) and sequences[-1] == sequences[0] + len(sequences) - 1 and (np.diff(sequences) == 1).all():
+            view = next(self.split([int(sequences[0]), int(sequences[-1]) + 1]))
+            return Stream(view.lengths.astype(np.int64), view.samples)  # A source may keep lengths in fewer bits.
         if self._pointers is None:
             return Stream(np.ones(len(sequences), np.int64), self.samples.take(sequences, axis=0))
         lengths, rows = _select_runs(self._pointers, sequences)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from brainpy.compiler import Program, RowGradient
+from brainpy.compiler import Partition, Program, RowGradient
 from brainpy.errors import BrainpyError
 from brainpy.graph.node import Network
 from brainpy.ops.leaves import LearnableParameter
@@ -93,33 +93,25 @@ class Learner:
 
         return jax.tree.map(put, (w, state), (rows, rows_state), new)
 
-    def _apply_to_part(self, name: str, g: Any, state: Arrays, w: Any, step: StepContext) -> tuple[Any, Arrays]:
-        assert step.split
-        part = jax.lax.dynamic_index_in_dim(w.reshape(-1, len(g)), jax.lax.axis_index(step.split), keepdims=False)
-        part, state = self._apply(name, g, state, part, step)
-        return jax.lax.all_gather(part, step.split, tiled=True).reshape(w.shape), state
-
     def initial_state(self, parameters: Mapping[str, np.ndarray]) -> State:
         shapes = jax.eval_shape(lambda: {name: self._rule(name).init(parameters[name]) for name in self._nodes})
         return State(dict(parameters), jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes), {})
 
-    def update(self, state: State, gradients: Arrays, step: StepContext, split: Mapping[str, str]) -> State:
-        """Apply one minibatch's gradients.
-
-        `split` has the mapped axis of each parameter whose gradient and state are only this worker's flat part.
-        """
+    def update(self, state: State, gradients: Arrays, step: StepContext, partitions: Mapping[str, Partition]) -> State:
+        """Apply one minibatch's gradients. Where a parameter has a partition, its arrays are this worker's parts."""
         sgd = self._sgd
         parameters, learner = dict(state.parameters), {}
         step = step._replace(samples=jnp.maximum(step.samples, 1))
         for index, (name, node) in enumerate(self._nodes.items()):
             assert isinstance(node.op, LearnableParameter)
-            scaled = step._replace(rate=step.rate * node.op.learning_rate_multiplier, split=split.get(name))
-            whole = self._apply_to_rows if name in self.by_rows else self._apply
-            apply = self._apply_to_part if name in split else whole
+            scaled = step._replace(rate=step.rate * node.op.learning_rate_multiplier)
+            if partition := partitions.get(name):
+                scaled = scaled._replace(present=partition.present, workers=partition.workers)
+            apply = self._apply_to_rows if name in self.by_rows else self._apply
             w, learner[name] = apply(name, gradients[name], state.learner[name], parameters[name], scaled)
             if sgd.gaussian_noise_inject_std:
-                noise = jax.random.normal(jax.random.fold_in(step.key, index), w.shape, w.dtype)
-                w = w + sgd.gaussian_noise_inject_std * noise
+                noise = jax.random.normal(jax.random.fold_in(step.key, index), node.array_shape, w.dtype)
+                w = w + sgd.gaussian_noise_inject_std * (partition.own(noise) if partition else noise)
             if sgd.l1_reg_weight and name not in self._unpenalized:
                 shrinkage = scaled.rate * sgd.l1_reg_weight * (1 if sgd.rule in OPTAX_RULES else step.samples)
                 w = w - jnp.clip(w, -shrinkage, shrinkage)

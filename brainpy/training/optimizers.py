@@ -26,13 +26,17 @@ class StepContext(NamedTuple):
     samples: jax.Array
     key: jax.Array
     present: jax.Array | None = None
-    """Where only some rows of a tensor are updated: which of the given rows are real."""
-    split: str | None = None
-    """Where each worker updates an equal part of a tensor: the name of their mapped axis."""
+    """Where only some rows or a part of a tensor are updated: which of the given elements are real."""
+    workers: str | None = None
+    """Where each worker updates a part of a tensor: the name of their mapped axis."""
 
     @property
     def momentum(self) -> jax.Array:
         return jnp.exp(self.samples * self.log_momentum)
+
+    def total(self, x: jax.Array) -> jax.Array:
+        """Sum over the whole tensor."""
+        return jax.lax.psum(x.sum(), self.workers) if self.workers else x.sum()
 
 
 def _rule(update: Callable[..., tuple[jax.Array, RuleState]], *tensors: str, scalars: tuple[str, ...] = ()) -> Rule:
@@ -56,8 +60,7 @@ def clip(threshold: float, elementwise: bool) -> Rule:
         limit = step.samples * threshold
         if elementwise:
             return jnp.clip(g, -limit, limit), {}
-        squares = jnp.sum(g * g)
-        norm = jnp.sqrt(jax.lax.psum(squares, step.split) if step.split else squares)
+        norm = jnp.sqrt(step.total(g * g))
         return g * jnp.where(norm > limit, limit / norm, 1), {}
 
     return _rule(update)
@@ -98,8 +101,8 @@ def _scaled_descent(g: jax.Array, gain: jax.Array, step: StepContext, normalize:
     """Return `−r·k·g / A`, where `A` is the mean of the gain `k` over the elements that take part, or 1."""
     if not normalize:
         return -step.rate * gain * g
-    mean = jnp.mean(gain, where=None if step.present is None else jnp.broadcast_to(step.present, gain.shape))
-    mean = jax.lax.pmean(mean, step.split) if step.split else mean
+    present = jnp.broadcast_to(True if step.present is None else step.present, gain.shape)
+    mean = step.total(jnp.where(present, gain, 0)) / step.total(present)
     return -(step.rate / mean) * gain * g
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from brainpy.compiler import Packer, Program, TrainMode
+from brainpy.compiler import Packer, Partition, Program, TrainMode
 from brainpy.data import Minibatch, Reader, packed_size
 from brainpy.graph.node import Network, Node
 from brainpy.metrics.totals import Metric, parts_of
@@ -93,12 +93,12 @@ class TrainingSetup:
         gradients: Arrays,
         inputs: "StepInputs",
         totals: jax.Array,
-        split: Mapping[str, str] | None = None,
+        partitions: Mapping[str, Partition] | None = None,
     ) -> State:
         """Take the learner's step for one minibatch, on the device."""
         rate, log_momentum, _ = inputs.numbers
         step = StepContext(rate, log_momentum, self.samples(inputs, totals), inputs.key)
-        return self.learner.update(state, gradients, step, split or {})
+        return self.learner.update(state, gradients, step, partitions or {})
 
     def samples(self, inputs: "StepInputs", totals: jax.Array) -> jax.Array:
         """Return the learner's `n`: the padded count, or that in `Result.totals` if the criterion has an axis."""

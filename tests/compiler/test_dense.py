@@ -22,8 +22,11 @@ def test_gradients_whichever_operand_is_copied(shape):
         assert_close(actual, expected, 1e-4)
 
 
-@pytest.mark.parametrize("platform", ["cpu", "core"])
-def test_products_and_convolutions_skip_spare_rows_and_idle_lanes(monkeypatch, platform):
+@pytest.mark.parametrize(("platform", "chunked"), [("cpu", False), ("core", False), ("core", True)])
+def test_products_and_convolutions_skip_spare_rows_and_idle_lanes(monkeypatch, platform, chunked):
+    for name, rows in {"MIN_CHUNKED": 20, "CHUNK_ROWS": 11, "SUMMED_CHUNK_ROWS": 7}.items() if chunked else ():
+        monkeypatch.setattr(dense, name, rows)
+    jax.clear_caches()
     for name in ("MIN_ROWS", "MIN_COLUMNS", "MIN_SHORTENED", "MIN_SAVED"):
         monkeypatch.setattr(dense, name, 1)
     monkeypatch.setattr(output_layer, "MIN_CLASSES", 4)

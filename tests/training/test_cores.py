@@ -1,6 +1,7 @@
 """A minibatch that is sharded over CPU cores trains as it does on one."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ from safetensors.numpy import load_file
 
 import brainpy
 from brainpy.compiler.packing.packer import _even_shards
+from brainpy.compiler.passes import output_layer
 from brainpy.data import Minibatch, Stream
 from brainpy.runtime import executor
 from brainpy.runtime.device import core_devices
 from brainpy.training import strategies
-from brainpy.training.distributed import cores
+from brainpy.training.distributed import cores, partitions
 
 NETWORK = """
     x = Input {12, sparse=SPARSE} ; y = Input {4}
@@ -21,6 +23,12 @@ NETWORK = """
     z = DenseLayer {4} (BatchNormalizationLayer {} (CELL (words)))
     ce = CrossEntropyWithSoftmax (y, z) ; errs = ClassificationError (y, z) ; auc = AUC (y, z)
     criterionNodes = (ce) ; evaluationNodes = (errs : auc)"""
+VOCABULARY = """
+    x = Input {201} ; y = Input {13}
+    h = RecurrentLSTMLayer {3} (Dropout (EmbeddingLayer {5} (x)))
+    z = SCORES
+    ce = CrossEntropyWithSoftmax (y, z) ; errs = ClassificationError (y, z)
+    criterionNodes = (ce) ; evaluationNodes = (errs)"""
 IN_LOOP = "(x => { h = Tanh (x + Dropout (PastValue (6, h))) }.h)"
 
 
@@ -36,10 +44,11 @@ def train(cli, monkeypatch):
     Path("words.ctf").write_text("".join(steps))
     for name in ("MIN_MULTIPLICATIONS", "MIN_USES", "MIN_DENSE_USES", "MIN_SEQUENCES"):
         monkeypatch.setattr(cores, name, 1)
-    monkeypatch.setattr(cores, "MIN_SPLIT_SIZE", 20)
+    monkeypatch.setattr(cores, "MAX_BUNDLED_SIZE", 20)
+    monkeypatch.setattr(partitions, "MIN_PARTITIONED_SIZE", 20)
 
-    def run(name, shards, sgd, cell="RecurrentLSTMLayer {3}", sparse=False, epochs=2, more=""):
-        chosen = []
+    def run(name, shards, sgd, cell="RecurrentLSTMLayer {3}", sparse=False, epochs=2, more="", network=NETWORK):
+        chosen, (words, labels) = [], re.findall(r"Input \{(\d+)", network)
 
         def shard_count(*arguments):
             chosen.append(min(shards, cores.shard_count(*arguments)))
@@ -49,11 +58,11 @@ def train(cli, monkeypatch):
         Path("job.cntk").write_text(f"""
             modelPath = {name}/m ; precision = double ; deviceId = cpu
             train = {{ action = train ; {more}
-                BrainScriptNetworkBuilder = {{ {NETWORK.replace("CELL", cell).replace("SPARSE", str(sparse).lower())} }}
+                BrainScriptNetworkBuilder = {{ {network.replace("CELL", cell).replace("SPARSE", str(sparse).lower())} }}
                 SGD = {{ maxEpochs = {epochs} ; minibatchSize = {12 if more else 30} ; dropoutRate = 0.3 ; {sgd} }}
                 reader = {{ deserializers = ({{ type = CNTKTextFormatDeserializer ; file = words.ctf
-                    input = {{ x = {{ dim = 12 ; format = sparse }}
-                              y = {{ dim = 4 ; format = sparse }} }} }}) }} }}""")
+                    input = {{ x = {{ dim = {words} ; format = sparse }}
+                              y = {{ dim = {labels} ; format = sparse }} }} }}) }} }}""")
         status, log = cli("job.cntk")
         assert status == 0, log
         metrics = json.loads(Path(f"{name}/m.metrics.jsonl").read_text().splitlines()[-1])["training"]
@@ -83,6 +92,36 @@ def test_two_cores_give_the_serial_parameters_with_dropout_and_normalisation(tra
     (serial, _), (sharded, chosen) = train("one", 1, sgd, **options), train("two", 2, sgd, **options)
     assert chosen == [2]
     assert_same(sharded, serial)
+
+
+@pytest.mark.parametrize(
+    ("scores", "sgd", "labels_per_sample", "in_parts"),
+    [
+        ("DenseLayer {13} (h)", "gradUpdateType = RmsProp ; gaussianNoiseInjectStd = 0.01 ; L1RegWeight = 0.01", 1, 2),
+        ("TransposeTimes (ParameterTensor {(3:13), init='gaussian'}, h)", "L2RegWeight = 0.01", 1, 2),
+        ("ParameterTensor {(13:3), initValue=0, learningRateMultiplier=1e-300} * h", "", 1, 2),
+        ("DenseLayer {13} (h)", "", 2, 1),
+    ],
+    ids=["noise and a mean gain", "stored by class", "all scores equal", "labels that are not one-hot"],
+)
+def test_cores_that_each_hold_part_of_an_odd_vocabulary_give_the_serial_parameters(
+    train, monkeypatch, scores, sgd, labels_per_sample, in_parts
+):
+    rng, used, used_in_parts = np.random.default_rng(1), [], partitions.Partitions.used_in_parts
+    lines = [
+        f"{s} |x {rng.choice([0, 100, 101, 200, rng.integers(201)])}:{rng.choice([1, 2])} |y "
+        + " ".join(f"{label}:{rng.choice([1, 1, 0.5])}" for label in rng.permutation(13)[:labels_per_sample])
+        for s in range(41)
+        for _ in range(rng.integers(1, 9))
+    ]
+    Path("words.ctf").write_text("\n".join(lines) + "\n")
+    monkeypatch.setattr(output_layer, "MIN_CLASSES", 4)
+    for module in (output_layer, partitions):
+        monkeypatch.setattr(module, "BLOCK", 3)
+    monkeypatch.setattr(partitions.Partitions, "used_in_parts", lambda *a: used.append(used_in_parts(*a)) or used[-1])
+    sgd, network = f"learningRatesPerSample = 0.01 ; {sgd}", VOCABULARY.replace("SCORES", scores)
+    assert_same(train("two", 2, sgd, network=network)[0], train("one", 1, sgd, network=network)[0])
+    assert set(map(len, used)) == {in_parts}
 
 
 def test_a_run_resumes_on_another_number_of_cores(train):

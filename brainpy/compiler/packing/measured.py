@@ -30,6 +30,8 @@ class MeasuredBatches:
     program: Program
     minibatches: Sequence[Minibatch]
     measured: Measured
+    computed: Sequence[int]
+    """The numbers of those that will be computed. The others are empty, and only fill a group up."""
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -59,7 +61,7 @@ class MeasuredBatches:
         axes, most = self.program.axes, int(self.counts.max())
         needs = {
             axis: AxisLengths(
-                self.table(axis, len(self.counts), most),
+                self.table(axis, len(self.counts), most)[self.computed],
                 axis in axes.looped,
                 axis in axes.padded,
                 expected_rows[axis] if expected_rows else 0,
@@ -95,15 +97,16 @@ class MeasuredBatches:
 
     def _dense_rows(self, node: Node, placed: Placed, dtype: np.dtype) -> np.ndarray:
         size, rows = placed.layout.mask.shape
-        packed = _aligned((size, rows, *node.array_shape), dtype)
-        for target, order, minibatch in zip(packed.reshape(size, rows, -1), placed.layout.rows, self.minibatches):
-            samples = minibatch.streams[node.name].samples
+        packed = _aligned((size, rows, *node.array_shape), dtype)  # What is not computed stays unwritten.
+        flat = packed.reshape(size, rows, -1)
+        for number in self.computed:
+            target, order = flat[number], placed.layout.rows[number]
+            samples = self.minibatches[number].streams[node.name].samples
             assert isinstance(samples, np.ndarray)
             count = len(samples)
             target[order[:count] if placed.lanes else slice(count)] = samples
             # A copy of a real sample cannot overflow where real samples do not.
             target[count:] = samples[0] if count else 0
-        packed[len(self.minibatches) :] = 0
         return packed
 
     def carry_index(self, size: int, sequences: int) -> CarryIndex:

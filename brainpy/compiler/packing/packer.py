@@ -27,7 +27,7 @@ CurrentParameters = Callable[[], Mapping[str, Any]] | None
 # A group is large enough to hide the cost of a call, and small enough to stay in the cache and to end soon.
 MAX_MINIBATCHES = 64
 MAX_SAMPLES = 8192
-MAX_VALUES = 1 << 20
+MAX_VALUES = 1 << 21
 FREE_PADDING = 256
 """Rows of padding that cost less than another call. Beyond them, at most half of a group is padding."""
 
@@ -112,10 +112,10 @@ class Packer:
         """
         minibatches = whole.batches.minibatches
         shards, sequences = zip(*(_even_shards(minibatch, count) for minibatch in minibatches))
-        batches = self._measure(list(chain(*zip(*shards))), parameters)
+        empty = [[next(shards[0][0].split([0, 0]))] * count] * (whole.size - len(minibatches))
+        batches = self._measure(list(chain(*zip(*shards, *empty))), parameters)
+        batches.computed = [number for number in batches.computed if number % whole.size < len(minibatches)]
         bucket = batches.bucket(self.buckets, {axis: _rows_of_shard(whole, axis, count) for axis in whole.bucket.axes})
-        if empty := [[next(shards[0][0].split([0, 0]))] * count] * (whole.size - len(minibatches)):
-            batches = self._measure(list(chain(*zip(*shards, *empty))), parameters)
         stacked = self._fill(Group(batches, bucket, count * whole.size))
         batch = replace(stacked.batch, layouts=_renumbered(stacked, whole, sequences)) if renumbered else stacked.batch
         return jax.tree.map(lambda array: array.reshape(count, whole.size, *array.shape[1:]), batch)
@@ -171,7 +171,8 @@ class Packer:
         streams = {node.name: joined([m.streams[node.name].lengths for m in minibatches]) for node in axes.inputs}
         known_keys = [m.keys for m in minibatches if m.keys is not None]
         keys = joined(known_keys) if len(known_keys) == len(minibatches) else None
-        return MeasuredBatches(self.program, minibatches, axes.measure(streams, keys, flags_of))
+        measured = axes.measure(streams, keys, flags_of)
+        return MeasuredBatches(self.program, minibatches, measured, range(len(minibatches)))
 
     def _fill(self, group: Group) -> StackedBatch:
         (batches, bucket, size), placed = group, group.place()

@@ -1,12 +1,13 @@
 """A softmax layer over many classes together with its criteria, computed a block of classes at a time.
 
 The scores of a large vocabulary do not fit the cache, and each operation on them is a pass through main memory. Here
-their exponentials are written once and read once, and all else works on a block in the cache.
+their exponentials are written once and read once, and all else works on a block in the cache. Where the weights are
+partitioned, each worker scores its own classes for the rows of all.
 """
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jax import lax
 
 from brainpy.compiler import sparse
 from brainpy.compiler.dense import UsedRows
+from brainpy.compiler.partition import ParameterPart
 from brainpy.compiler.passes.primitives import Primitive, size
 from brainpy.graph.node import Node, Product, consumers, reachable
 from brainpy.graph.values import LoweringContext, NodeValue, OneHot
@@ -70,22 +72,74 @@ class OutputLayer(Primitive):
 
     one_hot_inputs: ClassVar[tuple[int, ...]] = (0,)
 
+    @property
+    def class_axis(self) -> int:
+        return 0 if self.layout.transposed else 1
+
+    def weights_shape(self, node: Node) -> tuple[int, int]:
+        classes = size(node.inputs[1]) // self.layout.inner
+        return (self.layout.inner, classes) if self.class_axis else (classes, self.layout.inner)
+
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
         labels, weights, operand, *given = (value.array for value in inputs)
-        rows = operand.reshape(-1, self.layout.inner)
-        bias = given[0].ravel() if given else jnp.zeros(weights.size // self.layout.inner, scope.dtype)
+        rows, shape = operand.reshape(-1, self.layout.inner), self.weights_shape(node)
+        bias = given[0].ravel() if given else jnp.zeros(shape[self.class_axis], scope.dtype)
         if not isinstance(labels, OneHot):
             scores = rows @ self.layout.matrix(weights) + bias
             criteria = (CrossEntropyWithSoftmax(), self.error)
             return jnp.concatenate(
                 [jax.vmap(partial(op.lower, node))(sparse.dense(labels), scores) for op in criteria], 1
             )
-        class_axis = 0 if self.layout.transposed else 1
-        weights = weights.reshape((-1, self.layout.inner) if self.layout.transposed else (self.layout.inner, -1))
         assert inputs[2].layout is not None
-        used = UsedRows.of(inputs[2].layout.count, len(rows), weights.size, scope.platform)
-        loss, is_beaten = _criteria(class_axis, weights, bias, rows, used, labels, self.error.label_index(labels))
-        return jnp.stack([loss, self.error.verdict(labels, is_beaten).astype(loss.dtype)], axis=1)
+        count, classes = inputs[2].layout.count, jnp.stack([labels.index, self.error.label_index(labels)])
+        if isinstance(weights, ParameterPart):
+            summary = _over_workers(weights, bias, rows, count, classes)
+        else:
+            used = UsedRows.of(count, len(rows), weights.size, scope.platform)
+            summary = _summarize(self.class_axis, weights.reshape(shape), bias, rows, used, classes)
+        # As in CNTK, the gradient is the softmax less the labels, whatever those add up to.
+        log_total = jnp.log(summary.total)
+        fixed = lax.stop_gradient(log_total)
+        loss = labels.value * (summary.top - summary.label_score + fixed) + (log_total - fixed)
+        return jnp.stack([loss, self.error.verdict(labels, summary.is_beaten > 0).astype(loss.dtype)], axis=1)
+
+
+class _Summary(NamedTuple):
+    """What the criteria need of some classes' scores, `[rows]` each. Only the total and the label's have a gradient."""
+
+    top: jax.Array
+    total: jax.Array
+    """Of their exponentials, relative to the top."""
+    label_score: jax.Array
+    ranked_score: jax.Array
+    """That of the class whose rank decides the error."""
+    is_beaten: jax.Array
+    """1 if another class comes before that one."""
+
+
+def _over_workers(weights: ParameterPart, bias: Any, rows: Any, count: Any, classes: Any) -> _Summary:
+    """Summarise this worker's classes for every worker's rows, and then all classes for its own rows."""
+    partition, row = weights.partition, jnp.arange(len(rows))
+    workers, length = partition.workers, partition.length
+    # The workers' rows alternate, so that spare ones still come last.
+    all_rows = lax.all_gather(rows, workers, axis=1).reshape(-1, rows.shape[1])
+    numbers = lax.all_gather(jnp.vstack([classes, row < count], dtype=classes.dtype), workers, axis=2).reshape(3, -1)
+    needed = (numbers[2] * jnp.arange(1, len(all_rows) + 1)).max()
+    own_bias = lax.dynamic_slice_in_dim(
+        jnp.pad(bias, (0, partition.count * length - len(bias)), constant_values=-jnp.inf), partition.first, length
+    )
+    own = _summarize(
+        *(partition.axis, weights.array, own_bias, all_rows),
+        UsedRows.of(needed, len(all_rows), weights.array.size, "cpu"),
+        jnp.clip(numbers[:2] - partition.first, 0, length - 1),
+    )
+    by_worker = jnp.stack(own).reshape(len(own), len(rows), -1).transpose(2, 0, 1)
+    parts = _Summary(*lax.all_to_all(by_worker, workers, 0, 0).swapaxes(0, 1))
+    tops, (labelled, ranked) = lax.stop_gradient(parts.top), classes // length
+    top, score = tops.max(axis=0), parts.ranked_score[ranked, row]
+    is_beaten = ClassificationError.beats(tops, jnp.arange(len(tops))[:, None], score, ranked).any(axis=0)
+    total = (parts.total * jnp.exp(tops - top)).sum(axis=0)
+    return _Summary(top, total, parts.label_score[labelled, row], score, is_beaten + parts.is_beaten[ranked, row])
 
 
 def _block(class_axis: int, weights: jax.Array, number: Any) -> tuple[jax.Array, jax.Array]:
@@ -95,12 +149,10 @@ def _block(class_axis: int, weights: jax.Array, number: Any) -> tuple[jax.Array,
     return first, part if class_axis else part.T
 
 
-def _forward(
-    class_axis: int, weights: Any, bias: Any, rows: Any, used: UsedRows, labels: OneHot, ranked: jax.Array
-) -> Any:
-    """Give each row's cross-entropy, and whether another class beats the class `ranked`: both `[rows]`."""
+def _forward(class_axis: int, weights: Any, bias: Any, rows: Any, used: UsedRows, classes: jax.Array) -> Any:
+    """Give the `_Summary`. `classes` is `[2, rows]`: the label, and the class to rank."""
     row = jnp.arange(len(rows))
-    blocks, places = _locate(jnp.stack([labels.index, ranked]), len(bias))
+    blocks, places = _locate(classes, len(bias))
 
     def exponentials_of(number: jax.Array) -> tuple[jax.Array, ...]:
         first, matrix = _block(class_axis, weights, number)
@@ -116,7 +168,7 @@ def _forward(
     numbers = jnp.arange(-(-len(bias) // BLOCK))
     exponentials, tops, sums, picked = lax.map(exponentials_of, numbers)
     top = tops.max(axis=0)
-    shares = jnp.exp(tops - top)
+    shares = jnp.exp(tops - jnp.maximum(top, jnp.finfo(top.dtype).min))
     total = (sums * shares).sum(axis=0)
     label_score, score = (picked[blocks[which], which, row] for which in range(2))
 
@@ -124,8 +176,8 @@ def _forward(
     is_beaten = ClassificationError.beats(tops, numbers[:, None], score, blocks[1]).any(axis=0)
     neighbours = exponentials[blocks[1], row]
     is_beaten |= ClassificationError.beats(neighbours, jnp.arange(BLOCK), 1, places[1, :, None]).any(axis=1)
-    loss = labels.value * (top - label_score + jnp.log(total))
-    return (loss, is_beaten), (weights, rows, used, labels, exponentials, shares / total)
+    summary = _Summary(top, total, label_score, score, is_beaten.astype(top.dtype))
+    return summary, (weights, rows, used, blocks[0], places[0], exponentials, shares)
 
 
 def _locate(classes: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
@@ -134,17 +186,16 @@ def _locate(classes: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
     return blocks, classes - jnp.minimum(blocks * BLOCK, count - BLOCK)
 
 
-def _backward(class_axis: int, saved: Any, gradients: Any) -> Any:
-    weights, rows, used, labels, exponentials, shares = saved
-    scales, labelled = gradients[0] * shares, (gradients[0] * labels.value)[:, None]
-    blocks, places = _locate(labels.index, weights.shape[class_axis])
+def _backward(class_axis: int, saved: Any, gradients: _Summary) -> Any:
+    weights, rows, used, blocks, places, exponentials, shares = saved
+    scales, labelled = gradients.total * shares, gradients.label_score[:, None]
     columns = lax.optimization_barrier(rows.T)
 
     def add_block(totals: Any, number: jax.Array) -> Any:
         d_weights, d_bias, d_rows = totals
         first, matrix = _block(class_axis, weights, number)
         place, scale = lax.optimization_barrier((jnp.where(blocks == number, places, -1), scales[number]))
-        d_scores = exponentials[number] * scale[:, None] - (jnp.arange(BLOCK) == place[:, None]) * labelled
+        d_scores = exponentials[number] * scale[:, None] + (jnp.arange(BLOCK) == place[:, None]) * labelled
         d_matrix = lax.optimization_barrier(used.choose(lambda size: columns[:, :size] @ d_scores[:size]))
         d_weights = lax.dynamic_update_slice_in_dim(
             d_weights, d_matrix if class_axis else d_matrix.T, first, class_axis
@@ -154,14 +205,12 @@ def _backward(class_axis: int, saved: Any, gradients: Any) -> Any:
 
     zeros = jnp.zeros_like(weights), jnp.zeros_like(weights, shape=weights.shape[class_axis]), jnp.zeros_like(rows)
     # In reverse, so that the zeros of the last block's overlap are overwritten.
-    return *lax.scan(add_block, zeros, jnp.arange(len(scales)), reverse=True)[0], None, None, None
+    return *lax.scan(add_block, zeros, jnp.arange(len(scales)), reverse=True)[0], None, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _criteria(
-    class_axis: int, weights: Any, bias: Any, rows: Any, used: UsedRows, labels: OneHot, ranked: jax.Array
-) -> Any:
-    return _forward(class_axis, weights, bias, rows, used, labels, ranked)[0]
+def _summarize(class_axis: int, weights: Any, bias: Any, rows: Any, used: UsedRows, classes: jax.Array) -> _Summary:
+    return _forward(class_axis, weights, bias, rows, used, classes)[0]
 
 
-_criteria.defvjp(_forward, _backward)
+_summarize.defvjp(_forward, _backward)

@@ -1,11 +1,11 @@
 """Training on several CPU cores, each with a shard of every minibatch, with the numbers of a serial run.
 
 XLA runs a small kernel on one core, and recurrences are made of small kernels. So each core becomes a device of its
-own, which computes the gradients of some sequences and updates a part of each large parameter.
+own, which computes the gradients of some sequences and holds a part of each large parameter.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -16,7 +16,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from brainpy import compiler
-from brainpy.compiler import DeviceBatch, TrainMode
+from brainpy.compiler import DeviceBatch, ParameterPart, TrainMode
 from brainpy.data import Minibatch, SparseRows, prefetch, shard
 from brainpy.graph.analysis import multiplications
 from brainpy.graph.loops import Loop, schedule
@@ -27,6 +27,7 @@ from brainpy.runtime.cores import MAX_COPIED_BYTES
 from brainpy.runtime.device import finish_call
 from brainpy.training.distributed.data_parallel import sparse_sums
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
+from brainpy.training.distributed.partitions import Partitions
 from brainpy.training.learner import State
 from brainpy.training.setup import Calls, StepInputs, StepSchedule, TrainingSetup
 
@@ -38,8 +39,8 @@ MIN_DENSE_USES = 512
 """The same where all the work is in products outside loops, which XLA itself spreads over the cores."""
 MIN_SEQUENCES = 6
 """In a shard of a recurrent network. A step with fewer lanes only waits for its weights to be read."""
-MIN_SPLIT_SIZE = 1 << 15
-"""A smaller parameter is updated by every core, which is quicker than two exchanges."""
+MAX_BUNDLED_SIZE = 1 << 15
+"""A larger array would take longer to copy than to pass by itself."""
 
 
 def shard_count(setup: TrainingSetup, training: TrainMode, minibatch: Minibatch, cores: int) -> int:
@@ -85,7 +86,7 @@ class Bundled:
     @staticmethod
     def of(tree: Any) -> "Bundled":
         leaves, structure = jax.tree.flatten(tree)
-        shapes = tuple(x.shape if x.size < MIN_SPLIT_SIZE else None for x in leaves)
+        shapes = tuple(x.shape if x.size < MAX_BUNDLED_SIZE else None for x in leaves)
         small = [x.ravel() for x, shape in zip(leaves, shapes) if shape is not None]
         joined = small[0].__array_namespace__().concatenate(small) if small else None
         return Bundled([x for x, shape in zip(leaves, shapes) if shape is None], joined, structure, shapes)
@@ -106,9 +107,8 @@ class CoreParallel:
     def __init__(self, setup: TrainingSetup, training: TrainMode, mesh: WorkerMesh) -> None:
         self._setup, self._mesh = setup, mesh
         self._program = setup.program(replace(training, workers=AXIS), "core")
-        sizes = {node.name: math.prod(node.dims) for node in self._program.learnable}
-        self._dense = [name for name in sizes if name not in setup.learner.by_rows]
-        self._split = [name for name in self._dense if sizes[name] >= MIN_SPLIT_SIZE and sizes[name] % mesh.size == 0]
+        self._dense = [node.name for node in self._program.learnable if node.name not in setup.learner.by_rows]
+        self._partitions = Partitions(self._program, self._dense, mesh.size)
         self._has_dropout = _has_dropout(self._program.nodes, training)
         self._call = mesh.shard_map(self.train_group, platform="core", donate_argnums=0)
 
@@ -119,18 +119,26 @@ class CoreParallel:
 
     def _step(self, carried: tuple[State, Any], batch: DeviceBatch, inputs: StepInputs) -> Any:
         (state, carry), by_rows = carried, self._setup.learner.by_rows
-        gradients, result = self._program.gradients(state.parameters, batch, inputs.key, carry, by_rows)
+        partitions, in_parts = self._partitions.by_name, self._partitions.used_in_parts(batch)
+        parameters = dict(state.parameters)
+        for name, partition in partitions.items():
+            part = parameters[name]
+            parameters[name] = ParameterPart(part, partition) if name in in_parts else partition.gather(part)
+        if partitions:
+            parameters, batch = jax.lax.optimization_barrier((parameters, batch))
+        gradients, result = self._program.gradients(parameters, batch, inputs.key, carry, by_rows)
         # Each exchange waits for every core, so they all come at the end, and all small gradients go in one.
         gradients = jax.lax.optimization_barrier(gradients)
-        small = {name: gradients[name] for name in self._dense if name not in self._split}
+        small = {name: gradients[name] for name in self._dense if name not in partitions}
         joined, unravel = ravel_pytree((small, result.totals))
         summed, totals = unravel(jax.lax.psum(joined, AXIS))
         if self._program.totals_format.record_sizes:  # Records do not add up.
             totals = self._program.totals_format.over_workers(result.totals, AXIS)
-        summed |= {name: jax.lax.psum_scatter(gradients[name].ravel(), AXIS, tiled=True) for name in self._split}
+        for name, partition in partitions.items():
+            summed[name] = gradients[name].array if name in in_parts else partition.scatter_sum(gradients[name])
         rows = jax.lax.all_gather({name: gradients[name] for name in by_rows}, AXIS, tiled=True)
         summed |= sparse_sums(self._setup, [rows])
-        state = self._setup.update(state, summed, inputs, totals, dict.fromkeys(self._split, AXIS))
+        state = self._setup.update(state, summed, inputs, totals, partitions)
         state.parameters.update(result.updates)
         return (state, result.carry), totals
 
@@ -144,7 +152,7 @@ class CoreParallel:
         del state
 
         def parameters() -> Any:
-            return mesh.unreplicate(bundled).tree().parameters
+            return self._gather(bundled).parameters
 
         # The serial run's groups decide the dropout masks, and a resumed run may have another number of cores.
         groups = self._setup.packer().plan(chain([first], minibatches), parameters=parameters)
@@ -157,23 +165,24 @@ class CoreParallel:
             finish_call(bundled)
             (bundled, carry), totals = self._call((bundled, carry), *arguments)
             yield count, totals.addressable_data(0)[0]
-        return self._gather([mesh.unreplicate(bundled, device).tree() for device in range(mesh.size)])
+        return self._gather(bundled)
 
-    def _scatter(self, state: State) -> Iterator[State]:
-        """Yield each device's state: all parameters, and an equal flat part of a split parameter's learner state."""
-        parameters, learner = jax.device_get((state.parameters, state.learner))
-        for device in range(self._mesh.size):
-            parts = {
-                name: {key: x.reshape(self._mesh.size, -1)[device] if x.ndim else x for key, x in learner[name].items()}
-                for name in self._split
-            }
-            yield State(parameters, learner | parts, {})
+    def _scatter(self, state: State) -> list[State]:
+        """Give each device's state. A partitioned parameter's learner state is cut as it is."""
+        count, (parameters, learner) = self._mesh.size, jax.device_get((state.parameters, state.learner))
+        states = [State(dict(parameters), dict(learner), {}) for _ in range(count)]
+        for name, partition in self._partitions.by_name.items():
+            cut = {key: partition.cut(x) if x.ndim else [x] * count for key, x in learner[name].items()}
+            for device, (each, part) in enumerate(zip(states, partition.cut(parameters[name]))):
+                each.parameters[name], each.learner[name] = part, {key: parts[device] for key, parts in cut.items()}
+        return states
 
-    def _gather(self, states: Sequence[State]) -> State:
+    def _gather(self, bundled: Bundled) -> State:
         """Undo `_scatter`."""
+        states = [self._mesh.unreplicate(bundled, device).tree() for device in range(self._mesh.size)]
         parameters, learner, _ = states[0]
-        for name in self._split:
+        for name, partition in self._partitions.by_name.items():
+            parameters[name] = partition.join([state.parameters[name] for state in states])
             for key in (key for key, x in learner[name].items() if x.ndim):
-                parts = [state.learner[name][key] for state in states]
-                learner[name][key] = np.concatenate(parts).reshape(parameters[name].shape)
+                learner[name][key] = partition.join([state.learner[name][key] for state in states])
         return states[0]
