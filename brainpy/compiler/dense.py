@@ -37,6 +37,9 @@ PANEL, PADDED_COLUMNS = 16, range(32, 512)
 """A CPU multiplies by so many columns at once, and by a remainder slowly. In a step, that shows for these widths."""
 CONFLICTING_COLUMNS, MAX_UNPACKED_ROWS = 512, 60
 """For so few rows a CPU reads the matrix where it lies. Rows of a multiple of that width all share cache lines."""
+FEW_ROWS = range(2, 49)
+"""A product on several CPU cores first copies its right operand into panels. With so few rows that takes as long as
+the arithmetic, so a decoder's weights go on the left. A single row has a routine of its own, which copies nothing."""
 SLOW_SINGLE_ROWS = jax.__version_info__ >= (0, 12)
 """There XLA splits a single row's product among a CPU's threads, and it takes several times as long as two rows'."""
 
@@ -45,8 +48,19 @@ def _product(rows: Array, matrix: Array, platform: str, transposed: bool = False
     if not (SLOW_SINGLE_ROWS and platform == "cpu" and len(rows) == 1):
         return rows @ matrix
     if transposed:  # On the right, weights that are stored so would be copied for each row.
-        return optimization_barrier(matrix.T @ optimization_barrier(jnp.pad(rows.T, ((0, 0), (0, 1))))).T[:1]
+        return times_on_left(jnp.pad(rows, ((0, 1), (0, 0))), matrix.T)[:1]
     return optimization_barrier(optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0)))) @ matrix)[:1]
+
+
+def weights_for_left(matrix: Array, rows: int, target: Target) -> Array | None:
+    """Arrange an `[inner, outer]` matrix for `times_on_left`, if that is faster for the many steps of a decoder."""
+    pays = target.platform == "cpu" and not target.one_core and rows in FEW_ROWS
+    return optimization_barrier(matrix.T) if pays else None
+
+
+def times_on_left(rows: Array, transposed: Array) -> Array:
+    """Compute `rows @ transposed.T` with the weights as the left operand."""
+    return optimization_barrier(transposed @ optimization_barrier(rows.T)).T
 
 
 def for_smallest(sizes: Sequence[int], needed: Any, function: Callable[[int], Any]) -> Any:
@@ -151,12 +165,14 @@ class StepWeights:
     outer: int = static()
     target: Target = static()  # noqa: RUF009
     widths: tuple[int, ...] = static()
-    """The numbers of lanes that a product is compiled for; none for a sum along the rows of a transposed `array`."""
+    """The numbers of lanes that a product is compiled for."""
+    fused: bool = static(default=False)
+    """Whether a product is a sum along the rows of `array`, which is then transposed."""
 
     @staticmethod
     def of(matrix: Array, lanes: int, target: Target) -> "StepWeights":
         if lanes * matrix.size <= target.max_fused_product:
-            return StepWeights(optimization_barrier(matrix.T), matrix.shape[1], target, ())
+            return StepWeights(optimization_barrier(matrix.T), matrix.shape[1], target, (lanes,), fused=True)
         if target.platform != "cpu":
             return StepWeights(matrix, matrix.shape[1], target, (lanes,))
         narrower = {max(2, math.ceil(share * lanes)) for share in LANE_SHARES}
@@ -166,7 +182,7 @@ class StepWeights:
 
     def times(self, by_lane: Array, in_use: Array) -> Array:
         """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`."""
-        if not self.widths:
+        if self.fused:
             return (by_lane.reshape(-1, 1, self.array.shape[1]) * self.array).sum(axis=2)
         rows = by_lane.reshape(-1, len(self.array))
         if len(self.widths) == 1:

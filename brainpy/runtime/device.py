@@ -20,6 +20,8 @@ PATIENT_EXCHANGES = " ".join(
     f"--xla_cpu_collective_call_{kind}_timeout_seconds=1000000" for kind in ("warn_stuck", "terminate")
 )
 """By default XLA aborts when a core waits a minute for another, as one very long sequence can make it."""
+VECTORIZED_SHORT_LOOPS = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
+"""LLVM would unroll a short loop, as over an image's channels, into scalar code. One program cannot ask for this."""
 LONG_CALL_SECONDS, RELEASE_SECONDS = 0.1, 0.001
 """A call that is waited for so long may have a large workspace, and XLA's threads free that within the shorter time."""
 
@@ -72,7 +74,7 @@ def start_cpu(threads: int | None = None) -> bool:
             _made_core_devices = True
             # XLA ends the process at a flag that it does not know, and the variable may name a file instead.
             if jax.__version_info__ < (0, 13) and os.environ.get("XLA_FLAGS", "").lstrip()[:1] in "-":
-                os.environ["XLA_FLAGS"] = f"{PATIENT_EXCHANGES} {os.environ.get('XLA_FLAGS', '')}"
+                os.environ["XLA_FLAGS"] = f"{PATIENT_EXCHANGES} {VECTORIZED_SHORT_LOOPS} {os.environ.get('XLA_FLAGS', '')}"
     return threads in (None, _threads())
 
 

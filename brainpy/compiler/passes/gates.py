@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from brainpy.compiler.passes.primitives import Gate, Join, Part, SplitSample, StepProduct, size
+from brainpy.compiler.passes.primitives import Gate, Join, Part, SplitSample, StepProduct
 from brainpy.graph.loops import Loop, schedule
 from brainpy.graph.node import Node, consumers, reachable
 from brainpy.ops.elementwise import Sigmoid, StableSigmoid, Tanh
@@ -21,8 +21,8 @@ def fuse_gates(roots: list[Node], one_core: bool) -> None:
         inner = {node: users[node] for node in loop.nodes if node not in roots and members.issuperset(users[node])}
         for product in (node for node in loop.nodes if isinstance(node.op, StepProduct)):
             gates = sorted(_gates(product, inner), key=lambda gate: gate[0])
-            starts, widths = [start for start, _ in gates], [size(node) for _, node in gates]
-            if gates and list(accumulate(widths, initial=0)) == [*starts, size(product)]:
+            starts, widths = [start for start, _ in gates], [node.size for _, node in gates]
+            if gates and list(accumulate(widths, initial=0)) == [*starts, product.size]:
                 sigmoids = [not isinstance(node.op, Tanh) for _, node in gates]
                 product.op = StepProduct(tuple(zip(widths, sigmoids)), short=one_core)
                 for (_, node), sigmoid in zip(gates, sigmoids):
@@ -44,7 +44,7 @@ def _gates(product: Node, inner: dict[Node, list[Node]]) -> list[tuple[int, Node
     gates, pending = [], [(0, product)]
     while pending:
         start, view = pending.pop()
-        if view not in inner or size(view) != view.dims[0]:
+        if view not in inner or view.size != view.dims[0]:
             return []
         for user in inner[view]:
             if isinstance(user.op, (Sigmoid, StableSigmoid, Tanh)) and user in inner:

@@ -12,7 +12,6 @@ from brainpy.compiler.passes.primitives import (
     Positional,
     SplitSample,
     StepProduct,
-    size,
 )
 from brainpy.graph.edit import relink
 from brainpy.graph.loops import Loop, schedule
@@ -35,10 +34,12 @@ def optimize_loops(roots: list[Node], training: bool) -> None:
     """Rewrite the graph under `roots` in place."""
     _share_delays(roots)
     uses = use_counts(roots)
+    # Joining the weights of the products that feed a loop pays only in training.
+    mergeable = {node for node, count in uses.items() if training and count == 1}
     for loop in (item for item in schedule(roots) if isinstance(item, Loop)):
         members = set(loop.nodes)
         addends = _hoist_sums(loop, members, uses)
-        _merge_products(loop, addends, uses if training else None)
+        _merge_products(loop, addends, mergeable)
     items = schedule(roots)
     _split_slices([item for item in items if isinstance(item, Node)])
     for loop in (item for item in items if isinstance(item, Loop)):
@@ -66,7 +67,7 @@ def _like(model: Node, op: Op, inputs: list[Node], shape: Shape) -> Node:
 def _weight_product(node: Node) -> Product | None:
     """Describe the node as a product with weights, unless these are so few that keeping its operand costs more."""
     product = node.op.product(node)
-    return product if product and node.inputs[0].axis is None and size(node.inputs[0]) > size(node.inputs[1]) else None
+    return product if product and node.inputs[0].axis is None and node.inputs[0].size > node.inputs[1].size else None
 
 
 def _hoist_sums(loop: Loop, members: set[Node], uses: Counter[Node]) -> dict[Node, _Addend]:
@@ -120,10 +121,10 @@ def _as_addend(total: Node, terms: list[Node]) -> _Addend:
     return _Addend(total, None)
 
 
-def _merge_products(loop: Loop, addends: dict[Node, _Addend], uses: Counter[Node] | None) -> None:
+def _merge_products(loop: Loop, addends: dict[Node, _Addend], mergeable: set[Node]) -> None:
     """Make one `StepProduct` of all products that multiply the same value by weights.
 
-    Given the nodes' `uses`, the products in their addends merge too. That repays joining the weights only in training.
+    The products in their addends merge too, where they are all `mergeable`.
     """
     sharing: dict[tuple[Node, int, bool], list[tuple[Node, Product]]] = defaultdict(list)
     for node in loop.nodes:
@@ -131,11 +132,11 @@ def _merge_products(loop: Loop, addends: dict[Node, _Addend], uses: Counter[Node
             sharing[node.inputs[1], product.inner, node in addends].append((node, product))
     for (operand, inner, has_addend), pairs in sharing.items():
         nodes, products = zip(*pairs)
-        widths = tuple(size(node.inputs[0]) // inner for node in nodes)
-        first, shape = nodes[0], (sum(widths), size(operand) // inner)
+        widths = tuple(node.inputs[0].size // inner for node in nodes)
+        first, shape = nodes[0], (sum(widths), operand.size // inner)
         inputs = [_joined_weights(nodes, products), operand]
         if has_addend:
-            inputs += _joined_addends([addends[node] for node in nodes], shape, uses)
+            inputs += _joined_addends([addends[node] for node in nodes], shape, mergeable)
         parts = _like(first, SplitSample(widths), [_like(first, StepProduct(), inputs, shape)], shape)
         for index, node in enumerate(nodes):
             node.op, node.inputs = Part(index), [parts]
@@ -143,21 +144,21 @@ def _merge_products(loop: Loop, addends: dict[Node, _Addend], uses: Counter[Node
 
 def _joined_weights(nodes: Sequence[Node], products: tuple[Product, ...]) -> Node:
     weights, inner = [node.inputs[0] for node in nodes], products[0].inner
-    return _like(nodes[0], JoinedWeights(products), weights, (sum(map(size, weights)) // inner, inner))
+    return _like(nodes[0], JoinedWeights(products), weights, (sum(each.size for each in weights) // inner, inner))
 
 
-def _joined_addends(addends: list[_Addend], shape: Shape, uses: Counter[Node] | None) -> list[Node]:
+def _joined_addends(addends: list[_Addend], shape: Shape, mergeable: set[Node]) -> list[Node]:
     """Lay the addends' rows side by side, and likewise their biases if all have one."""
     rows, biases = [addend.rows for addend in addends], [addend.bias for addend in addends if addend.bias]
     if len(biases) < len(rows):
         rows, biases = [_added(each, [each, bias] if bias else [each]) for each, bias in addends], []
     first, products = rows[0], tuple(filter(None, map(_weight_product, rows)))
     joined = _like(first, Join(), rows, shape)
-    if uses and 1 < len(products) == len(rows) and all(uses[node] == 1 for node in rows):
+    if 1 < len(products) == len(rows) and mergeable.issuperset(rows):
         operand = first.inputs[1]
-        alike = all(node.inputs[1] is operand and each.inner == size(operand) for node, each in zip(rows, products))
+        alike = all(node.inputs[1] is operand and each.inner == operand.size for node, each in zip(rows, products))
         # Weights that multiply a sparse input may be updated by rows, and tall ones take longer to join than results.
-        if alike and not isinstance(operand.op, SparseInputValue) and size(operand) <= shape[0] == math.prod(shape):
+        if alike and not isinstance(operand.op, SparseInputValue) and operand.size <= shape[0] == math.prod(shape):
             joined = _like(first, Times(), [_joined_weights(rows, products), operand], shape)
     return [joined, *([_like(first, Join(), biases, shape)] if biases else [])]
 

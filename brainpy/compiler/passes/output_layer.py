@@ -16,7 +16,7 @@ from jax import lax
 from brainpy.compiler import sparse
 from brainpy.compiler.dense import UsedRows
 from brainpy.compiler.partition import ParameterPart
-from brainpy.compiler.passes.primitives import Primitive, size
+from brainpy.compiler.passes.primitives import Primitive
 from brainpy.graph.node import Node, Product, consumers, reachable
 from brainpy.graph.values import LoweringContext, NodeValue, OneHot
 from brainpy.ops.criteria import ClassificationError, CrossEntropyWithSoftmax
@@ -36,11 +36,11 @@ def fuse_output_layers(roots: list[Node]) -> None:
         times, *bias = scores.inputs if isinstance(scores.op, Plus) else [scores]
         errors = [user for user in users[scores] if user is not loss]
         product = times.op.product(times)
-        if not (product and labels.op.is_input and size(scores) >= MIN_CLASSES) or {scores, times} & set(roots):
+        if not (product and labels.op.is_input and scores.size >= MIN_CLASSES) or {scores, times} & set(roots):
             continue
         weights, operand = times.inputs
-        is_layer = operand.inputs and operand.axis and size(operand) == product.inner and not weights.axis
-        has_bias = all(not b.axis and size(b) == size(times) == size(scores) and len(users[times]) == 1 for b in bias)
+        is_layer = operand.inputs and operand.axis and operand.size == product.inner and not weights.axis
+        has_bias = all(not b.axis and b.size == times.size == scores.size and len(users[times]) == 1 for b in bias)
         alike = all(isinstance(user.op, ClassificationError) and user.inputs == loss.inputs for user in errors)
         if is_layer and has_bias and alike and len({user.op for user in errors}) <= 1:
             error = next((user.op for user in errors), ClassificationError())
@@ -77,7 +77,7 @@ class OutputLayer(Primitive):
         return 0 if self.layout.transposed else 1
 
     def weights_shape(self, node: Node) -> tuple[int, int]:
-        classes = size(node.inputs[1]) // self.layout.inner
+        classes = node.inputs[1].size // self.layout.inner
         return (self.layout.inner, classes) if self.class_axis else (classes, self.layout.inner)
 
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:

@@ -1,6 +1,5 @@
 """Operations that only the compiler's passes create. Models never hold them."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -201,7 +200,3 @@ class Part(Primitive):
 
     def lower(self, node: Node, *inputs: Any) -> Any:
         return inputs[0][self.index].reshape(node.array_shape)
-
-
-def size(node: Node) -> int:
-    return math.prod(node.dims)

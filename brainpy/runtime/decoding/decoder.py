@@ -9,6 +9,8 @@ import jax
 import numpy as np
 
 from brainpy import compiler, log
+from brainpy.compiler.targets import CORE, target_for
+from brainpy.compiler.xla import current_platform
 from brainpy.data import Minibatch
 from brainpy.errors import BrainpyError, Span
 from brainpy.runtime.cores import CORES, MAX_COPIED_BYTES, on_cores, shared_by_cores
@@ -241,9 +243,10 @@ class Decoder:
 
     def _compile_search(self, sizes: _Sizes) -> Callable[..., Candidates]:
         cores, steps = sizes.cores, int(self._limits(sizes.source_steps, 0))
+        target = CORE if cores > 1 else target_for(current_platform())
 
         def search(stored: Any, starts: Starts, jobs: Jobs, seed: Any) -> Candidates:
-            stepper = Stepper(self.graph, stored, sizes.lanes // cores, self.options.width, one_core=cores > 1)
+            stepper = Stepper(self.graph, stored, sizes.lanes // cores, self.options.width, target)
             return TokenSearch(stepper, self.options, self.end, steps).run(starts, jobs, seed)
 
         def search_part(stored: Any, starts: Starts, jobs: Jobs, seed: Any) -> Candidates:

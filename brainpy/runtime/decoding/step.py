@@ -9,22 +9,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from brainpy.compiler import sparse
+from brainpy.compiler import dense, sparse
 from brainpy.compiler.lowering import as_rows, lower, per_row
 from brainpy.compiler.passes.primitives import Move, Positional, PutSteps
-from brainpy.compiler.xla import current_platform
+from brainpy.compiler.targets import Target
 from brainpy.graph.node import Node
 from brainpy.graph.values import Layout, LoweringContext, NodeValue, OneHot
 from brainpy.ops.attention import Attention, StepPosition
 from brainpy.runtime.decoding.cache import Attending, Cache
 from brainpy.runtime.decoding.context import Context
 from brainpy.runtime.decoding.graph import ENDLESS, DecoderGraph
-
-FEW_ROWS = range(2, 49)
-"""A product on several CPU cores first copies its right operand into panels. With so few rows that takes as long as
-the arithmetic, so the weights go on the left. A single row has a routine of its own, which copies nothing."""
 
 
 class DecoderState(NamedTuple):
@@ -54,11 +50,11 @@ class Stepper:
     parameters: Mapping[str, Any]
     lanes: int
     beams: int
-    one_core: bool = False
+    target: Target
 
     def __post_init__(self) -> None:
         graph, dtype = self.graph, self.graph.network.dtype
-        self._scope = LoweringContext(dtype, None, None, {graph.axis: self._layout}, platform=current_platform())
+        self._scope = LoweringContext(dtype, None, None, {graph.axis: self._layout}, platform=self.target.platform)
         self._constants: dict[Node, Any] = {}
         for node in graph.constants:
             if node.name in self.parameters and node.value is not None:
@@ -68,11 +64,11 @@ class Stepper:
                     node, [NodeValue(self._constants[each]) for each in node.inputs], self._scope
                 )
         self._transposed: dict[Node, Array] = {}
-        if self._scope.platform == "cpu" and not self.one_core and self._rows in FEW_ROWS:
-            for node in graph.before + graph.after:
-                if (product := node.op.product(node)) and node.inputs[0].axis is None and node.inputs[1].inputs:
-                    matrix = product.matrix(jnp.asarray(self._constants[node.inputs[0]]))
-                    self._transposed[node] = lax.optimization_barrier(matrix.T)
+        for node in graph.before + graph.after:
+            if (product := node.op.product(node)) and node.inputs[0].axis is None and node.inputs[1].inputs:
+                matrix = product.matrix(jnp.asarray(self._constants[node.inputs[0]]))
+                if (transposed := dense.weights_for_left(matrix, self._rows, self.target)) is not None:
+                    self._transposed[node] = transposed
 
     @property
     def _rows(self) -> int:
@@ -162,8 +158,8 @@ class Stepper:
                     values[node] = OneHot(tokens, jnp.ones(self._rows, dtype), node.array_shape)
                 case _ if node in self._transposed and not isinstance(values[node.inputs[1]], OneHot):
                     matrix = self._transposed[node]
-                    columns = lax.optimization_barrier(values[node.inputs[1]].reshape(-1, matrix.shape[1]).T)
-                    values[node] = lax.optimization_barrier(matrix @ columns).T.reshape(-1, *node.array_shape)
+                    rows = values[node.inputs[1]].reshape(-1, matrix.shape[1])
+                    values[node] = dense.times_on_left(rows, matrix).reshape(-1, *node.array_shape)
                 case _ if not node.op.delay:
                     inputs = [
                         NodeValue(values[source], self._layout) if source.axis else NodeValue(self._constants[source])
