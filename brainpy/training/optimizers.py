@@ -160,16 +160,14 @@ def fs_adagrad(time_constant: float, target: float, steady: bool) -> Rule:
 
 
 def adam(beta2: float, epsilon: float, weight_decay: float = 0.0) -> Rule:
-    """Apply Adam to `g/n`: `w −= r·(v̂/(√â + ε) + weight_decay·w)`. β₁ is the momentum for a minibatch."""
+    """Apply optax's Adam to `g/n`: `w −= r·(v̂/(√â + ε) + weight_decay·w)`. β₁ is the momentum for a minibatch."""
 
     def update(g: jax.Array, w: jax.Array, step: StepContext, velocity: Any, squares: Any, steps: Any) -> Any:
-        beta1, steps, g = jnp.exp(step.log_momentum), steps + 1, g * (1 / step.samples)
-        velocity, squares = _once(beta1 * velocity + (1 - beta1) * g), _once(beta2 * squares + (1 - beta2) * g * g)
-        # Both corrections of the bias become factors, which leaves each element one division of three.
-        first, second = 1 / (1 - beta1**steps), 1 / (1 - beta2**steps)
-        direction = first * velocity / (jnp.sqrt(second * squares) + epsilon)
+        scale = optax.scale_by_adam(jnp.exp(step.log_momentum), beta2, epsilon)
+        direction, state = scale.update(g / step.samples, optax.ScaleByAdamState(steps, velocity, squares))
+        count, velocity, squares = state
         direction = direction + weight_decay * w if weight_decay else direction
-        return -step.rate * direction, {"velocity": velocity, "squares": squares, "steps": steps}
+        return -step.rate * direction, {"velocity": velocity, "squares": squares, "steps": count}
 
     return _rule(update, "velocity", "squares", scalars=("steps",))
 
