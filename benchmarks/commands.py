@@ -97,6 +97,9 @@ class Job:
     def brainpy(self) -> Command:
         workload = self.workload
         environment = {"BRAINPY_CACHE": str(self.compilation_cache("brainpy"))}
+        if workload.task in ("sentence", "decode"):  # The Python API leaves the cache to its caller.
+            environment["JAX_COMPILATION_CACHE_DIR"] = environment["BRAINPY_CACHE"]
+            environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         if workload.task == "sentence":
             return self._script([sys.executable], "benchmarks.sentence", environment)
         if workload.task == "decode":

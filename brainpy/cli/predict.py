@@ -46,6 +46,7 @@ def main(argv: Sequence[str]) -> None:
 
         from brainpy.formats import load_model
         from brainpy.graph.node import precision_name
+        from brainpy.runtime.compilation_cache import use_compilation_cache
         from brainpy.runtime.device import choose_device, computing_on
         from brainpy.runtime.prediction import Prediction
 
@@ -53,6 +54,7 @@ def main(argv: Sequence[str]) -> None:
         device = int(arguments.device) if arguments.device.lstrip("-").isdecimal() else arguments.device
         if not isinstance(device, int) and device not in ("auto", "cpu", "gpu"):
             raise BrainpyError(f"unknown device '{device}'", hint="give a number, auto, cpu or gpu")
+        use_compilation_cache()
         with computing_on(choose_device(device)[0], precision_name(network.dtype)):
             prediction = Prediction(network, arguments.output, printing=arguments.format == "text", decoding=decoding)
             prediction.predictor.raw = arguments.input and arguments.input == "sentences"

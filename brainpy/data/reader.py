@@ -57,7 +57,7 @@ class Reader:
         self._shuffling = shuffling
         self._binding: object = None
         self._streams: dict[str, StreamSpec] = {}
-        self._source_size = 0
+        self._fetched_size = 0
         self._timeline: Timeline | None = None
         self._fitted: tuple[object, Preprocessing] | None = None
         self._used: Preprocessing | None = None
@@ -127,7 +127,7 @@ class Reader:
             self._divide(np.concatenate(lengths), bounds, self._holdout)
         else:
             self._timeline = Timeline(np.concatenate(lengths), bounds, self._shuffling, self.source.paged)
-            self._source_size = self.source.size()
+            self._fetched_size = self.source.fetched_size()
         self._binding = binding
 
     def dims(self) -> dict[str, int]:
@@ -187,7 +187,7 @@ class Reader:
             chunks = np.unique(np.searchsorted(numbers, bounds))
             reader._numbers = numbers.astype(np.uint32) if len(held) <= 2**32 else numbers
             reader._timeline = Timeline(lengths[chosen], chunks, reader._shuffling, self.source.paged)
-            reader._source_size = self.source.size() * len(numbers) // len(held)
+            reader._fetched_size = self.source.fetched_size() * len(numbers) // len(held)
 
     def _announce(self, part: EpochSlice) -> EpochSlice:
         if (numbers := self._numbers) is not None:
@@ -197,7 +197,7 @@ class Reader:
         return part
 
     def _plan(self, epoch: int, epoch_size: int, minibatch_size: int, purpose: str) -> Iterator[FetchPlan]:
-        at_once = BYTES_FETCHED_AT_ONCE * self.sweep_samples // max(1, self._source_size)
+        at_once = BYTES_FETCHED_AT_ONCE * self.sweep_samples // max(1, self._fetched_size)
         announce = self._announce if purpose == "reading" else lambda part: part
         request = EpochRequest(epoch, epoch_size, minibatch_size, at_once, self._bound(), purpose, announce)
         try:

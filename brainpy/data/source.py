@@ -124,6 +124,10 @@ class DataSource(ABC):
         """Estimate how many bytes all its sequences take in memory."""
         return self.files[0].stat().st_size
 
+    def fetched_size(self) -> int:
+        """Estimate the same for them as `take` gives them."""
+        return self.size()
+
     def expect(self, sequence: int, held_chunks: int) -> None:  # noqa: B027 (sources held in memory need no notice)
         """Take notice that the chunk of `sequence` is needed next, beside `held_chunks` others."""
 

@@ -74,7 +74,8 @@ def start_cpu(threads: int | None = None) -> bool:
             _made_core_devices = True
             # XLA ends the process at a flag that it does not know, and the variable may name a file instead.
             if jax.__version_info__ < (0, 13) and os.environ.get("XLA_FLAGS", "").lstrip()[:1] in "-":
-                os.environ["XLA_FLAGS"] = f"{PATIENT_EXCHANGES} {VECTORIZED_SHORT_LOOPS} {os.environ.get('XLA_FLAGS', '')}"
+                flags = PATIENT_EXCHANGES, VECTORIZED_SHORT_LOOPS, os.environ.get("XLA_FLAGS", "")
+                os.environ["XLA_FLAGS"] = " ".join(flags)
     return threads in (None, _threads())
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -240,3 +241,11 @@ def test_a_line_on_a_pipe_is_answered_before_the_next_comes(trained):
             print(sentence, file=process.stdin, flush=True)
             assert process.stdout.readline() == f"{sentence}\t{label}\n"
     assert process.returncode == 0
+
+
+@pytest.mark.slow
+def test_what_it_compiles_is_kept_for_the_next_run(trained, tmp_path):
+    command = [sys.executable, "-m", "brainpy", "predict", trained("classifier")]
+    environment = {**os.environ, "BRAINPY_CACHE": str(tmp_path)}
+    subprocess.run(command, input=b"The cat\n", env=environment, capture_output=True, check=True)
+    assert list(tmp_path.glob("jax/jit_forward-*"))

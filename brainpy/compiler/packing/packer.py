@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -201,12 +201,17 @@ def _even_shards(minibatch: Minibatch, count: int) -> tuple[list[Minibatch], lis
     Every shard is padded to the largest, and consecutive ones would differ by up to the length of a sequence.
     """
     lengths = minibatch.longest_lengths()
-    if minibatch.segments or lengths.min() == lengths.max():
+    order = np.arange(len(lengths))
+    if minibatch.segments:
         shards = [shard(minibatch, part, count) for part in range(count)]
-        return shards, np.split(np.arange(len(lengths)), np.cumsum([each.sequence_count for each in shards[:-1]]))
-    owners = assign_lanes(lengths, count)[0]
-    chosen = [np.flatnonzero(owners == part) for part in range(count)]
-    return list(map(minibatch.select, chosen)), chosen
+    elif lengths.min() == lengths.max():
+        shards = list(minibatch.split([len(lengths) * part // count for part in range(count + 1)]))
+    else:
+        owners = assign_lanes(lengths, count)[0]
+        order = np.argsort(owners, kind="stable")
+        shards = list(minibatch.select(order).split(offsets_of(np.bincount(owners, minlength=count)).tolist()))
+    cuts = accumulate((each.sequence_count for each in shards), initial=0)
+    return shards, [order[start:end] for start, end in pairwise(cuts)]
 
 
 def _renumbered(shards: StackedBatch, whole: Group, sequences: Sequence[list[np.ndarray]]) -> dict[str, Layout]:

@@ -83,6 +83,9 @@ class JoinedSource(DataSource):
     def size(self) -> int:
         return sum(source.size() for source in self._sources)
 
+    def fetched_size(self) -> int:
+        return sum(source.fetched_size() for source in self._sources)
+
     def expect(self, sequence: int, held_chunks: int) -> None:
         for (source, at), spread in zip(self._read, self._spreads):
             source.expect(int(at[sequence]), held_chunks * spread)

@@ -19,7 +19,7 @@ from brainpy.training.learner import Arrays, State
 from brainpy.training.options import SgdOptions
 from brainpy.training.setup import Calls, StepInputs, StepSchedule, TrainingSetup
 
-# Minibatches are packed together in groups of the size that `Packer.groups` makes.
+# Minibatches are packed together, in groups about as large as those of `Packer.groups`.
 MAX_PACKED_AHEAD = 63
 MAX_VALUES_AHEAD = 1 << 20
 

@@ -105,6 +105,9 @@ class SpeechSource(ChunkedSource):
     def size(self) -> int:
         return int(self._lengths.sum()) * 4 * sum(each.frame_dim for each in self._features if not _expands(each))
 
+    def fetched_size(self) -> int:
+        return int(self._lengths.sum()) * 4 * sum(each.dim for each in self._features)
+
     def fingerprint(self) -> dict[str, str]:
         """Digest the labels, and the features of the first and last chunks: all of them could take hours."""
         digest = hashlib.sha256(self._lengths.tobytes())
