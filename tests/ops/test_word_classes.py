@@ -7,7 +7,7 @@ import pytest
 from brainpy.ops.word_classes import TILE_WORDS, _in_tiles, _Words
 
 
-@pytest.mark.parametrize("rows", [3, 70])
+@pytest.mark.parametrize("rows", [3, 70, 200])
 def test_tiles_give_the_losses_and_gradients_of_each_row(rows):
     rng = np.random.default_rng(rows)
     bounds = np.array([0, 1, 2, 9, TILE_WORDS, TILE_WORDS + 5, 3 * TILE_WORDS + 1, 3 * TILE_WORDS + 7])

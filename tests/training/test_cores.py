@@ -120,7 +120,7 @@ def test_cores_that_each_hold_part_of_an_odd_vocabulary_give_the_serial_paramete
         monkeypatch.setattr(module, "BLOCK", 3)
     monkeypatch.setattr(partitions.Partitions, "used_in_parts", lambda *a: used.append(used_in_parts(*a)) or used[-1])
     sgd, network = f"learningRatesPerSample = 0.01 ; {sgd}", VOCABULARY.replace("SCORES", scores)
-    assert_same(train("two", 2, sgd, network=network)[0], train("one", 1, sgd, network=network)[0])
+    assert_same(*(train(f"on{shards}", shards, sgd, network=network, epochs=1)[0] for shards in (2, 1)))
     assert set(map(len, used)) == {in_parts}
 
 
