@@ -15,8 +15,8 @@ from brainpy.ops.shape_rules import complete
 
 TILE_ROWS, TILE_WORDS = 8, 64
 """On a CPU, scores are computed in tiles of about this size: a product of smaller ones runs far below the peak."""
-FURTHER_TILES, FURTHER_ROWS = 8, 16
-"""The blocks of frequent words need further tiles, which are computed so many at a time and have so many rows."""
+TILES_AT_ONCE = 32
+"""Their weights are copied together, which reads memory faster than a product would, and then stay in the cache."""
 
 
 @op("ClassBasedCrossEntropyWithSoftmax")
@@ -108,8 +108,8 @@ def _in_tiles(labelled: _Words, hidden: jax.Array, matrix: jax.Array) -> jax.Arr
 class _Tiles(NamedTuple):
     """Some blocks of words, each with some rows."""
 
-    block: jax.Array | None
-    """`[tiles]`: their numbers; or None for all of them in order."""
+    block: jax.Array
+    """`[tiles]`: their numbers."""
     rows: jax.Array
     """`[tiles, rows]`: their numbers."""
     hidden: jax.Array
@@ -122,13 +122,10 @@ class _Tiles(NamedTuple):
     in_class: jax.Array
 
 
-def _fold_tiles(
-    labelled: _Words, hidden: jax.Array, blocks: jax.Array, visit: Callable, state: Any, known: _Tiles | None = None
-) -> tuple[Any, _Tiles]:
-    """Pass `state` through `visit(state, tiles)`: once for the first rows of every block, and then for the other tiles.
+def _fold_tiles(labelled: _Words, hidden: jax.Array, blocks: jax.Array, visit: Callable, state: Any) -> Any:
+    """Pass `state` through `visit(state, tiles)` for all the tiles that the rows need, a few at a time.
 
     Sorted by class, the rows that need a block are a run, and only the few blocks of frequent words have a long one.
-    The first tiles are returned too, and can be `known` from an earlier call.
     """
     order = jnp.argsort(labelled.begin)
     starts, place = jnp.arange(len(blocks)) * blocks.shape[1], jnp.arange(len(hidden))
@@ -136,31 +133,23 @@ def _fold_tiles(
     # A class of one word has no loss.
     needed = (low < starts[:, None] + blocks.shape[1]) & (starts[:, None] < high) & (high - low > 1)
     firsts, ends = jnp.where(needed, place, len(place)).min(axis=1), jnp.where(needed, place + 1, 0).max(axis=1)
-
-    def tiles(block: jax.Array | None, skipped: Any, height: int) -> _Tiles:
-        first, end, start, weights = (
-            each if block is None else each.at[block].get(mode="promise_in_bounds")
-            for each in (firsts, ends, starts, blocks)
-        )
-        places = (first + skipped)[:, None] + jnp.arange(height)
-        rows, is_real = order.at[places].get(mode="clip"), (places < end[:, None])[:, None]
-        words = start[:, None, None] + jnp.arange(blocks.shape[1])[:, None]
-        is_word, in_class = _Words(*(each[rows][:, None] for each in labelled)).among(words)
-        part = hidden[rows]
-        return _Tiles(block, rows, part, weights, weights @ part.mT, is_word & is_real, in_class & is_real)
-
-    further = -(-jnp.maximum(ends - firsts - TILE_ROWS, 0) // FURTHER_ROWS)
-    counted = jnp.cumsum(further)
+    counts = -(-jnp.maximum(ends - firsts, 0) // TILE_ROWS)
+    counted = jnp.cumsum(counts)
 
     def step(index: jax.Array, state: Any) -> Any:
         """Numbers past the last tile's fall to the last block, and past its last row."""
-        number = index * FURTHER_TILES + jnp.arange(FURTHER_TILES)
-        block = (counted[:-1] <= number[:, None]).sum(axis=1)
-        skipped = TILE_ROWS + FURTHER_ROWS * (number - (counted - further)[block])
-        return visit(state, tiles(block, skipped, FURTHER_ROWS))
+        number = index * TILES_AT_ONCE + jnp.arange(TILES_AT_ONCE)
+        block = jnp.searchsorted(counted[:-1], number, "right", method="compare_all")
+        places = (firsts[block] + TILE_ROWS * (number - (counted - counts)[block]))[:, None] + jnp.arange(TILE_ROWS)
+        rows, is_real = order.at[places].get(mode="clip"), (places < ends[block, None])[:, None]
+        words = starts[block, None, None] + jnp.arange(blocks.shape[1])[:, None]
+        is_word, in_class = _Words(*(each[rows][:, None] for each in labelled)).among(words)
+        part, weights = hidden[rows], blocks[block]
+        return visit(
+            state, _Tiles(block, rows, part, weights, weights @ part.mT, is_word & is_real, in_class & is_real)
+        )
 
-    known = known or tiles(None, 0, TILE_ROWS)
-    return jax.lax.fori_loop(0, -(-counted[-1] // FURTHER_TILES), step, visit(state, known)), known
+    return jax.lax.fori_loop(0, -(-counted[-1] // TILES_AT_ONCE), step, state)
 
 
 @jax.custom_vjp
@@ -179,22 +168,21 @@ def _tiled_forward(labelled: _Words, hidden: jax.Array, blocks: jax.Array) -> tu
 
     zeros = jnp.zeros(len(hidden), hidden.dtype)
     lowest = zeros + jnp.finfo(zeros.dtype).min
-    (top, total, score), first = _fold_tiles(labelled, hidden, blocks, visit, (lowest, zeros, zeros))
+    top, total, score = _fold_tiles(labelled, hidden, blocks, visit, (lowest, zeros, zeros))
     log_totals = top + jnp.log(total)
-    return jnp.where(total == 0, 0, log_totals - score), (labelled, hidden, blocks, log_totals, first)
+    return jnp.where(total == 0, 0, log_totals - score), (labelled, hidden, blocks, log_totals)
 
 
 def _tiled_backward(saved: tuple[Any, ...], gradient: jax.Array) -> tuple[jax.Array | None, ...]:
-    labelled, hidden, blocks, log_totals, first = saved
+    labelled, hidden, blocks, log_totals = saved
 
     def visit(state: tuple[jax.Array, Any], tiles: _Tiles) -> tuple[jax.Array, jax.Array]:
         chances = jnp.where(tiles.in_class, jnp.exp(tiles.scores - log_totals[tiles.rows][:, None]), 0)
         slopes = (chances - tiles.is_word) * gradient[tiles.rows][:, None]
         d_hidden = state[0].at[tiles.rows].add(jax.lax.optimization_barrier(slopes.mT) @ tiles.weights)
-        d_weights = slopes @ tiles.hidden
-        return d_hidden, d_weights if tiles.block is None else state[1].at[tiles.block].add(d_weights)
+        return d_hidden, state[1].at[tiles.block].add(slopes @ tiles.hidden)
 
-    return None, *_fold_tiles(labelled, hidden, blocks, visit, (jnp.zeros_like(hidden), None), first)[0]
+    return None, *_fold_tiles(labelled, hidden, blocks, visit, (jnp.zeros_like(hidden), jnp.zeros_like(blocks)))
 
 
 _tiled_losses.defvjp(_tiled_forward, _tiled_backward)
