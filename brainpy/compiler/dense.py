@@ -77,15 +77,14 @@ class UsedRows:
     count: Any
     sizes: tuple[int, ...] = static()
     """The numbers of rows that products are compiled for. The last is all of them."""
+    is_chunked: bool = static(default=False)
+    """Whether `times` and `outer` go by chunks instead, in a loop that JAX cannot differentiate."""
 
     @staticmethod
     def of(count: Any, rows: int, weights: int, platform: str) -> "UsedRows":
         shares = ROW_SHARES if platform == "cpu" and rows * weights >= MIN_SHORTENED else ()
-        return UsedRows(count, tuple(sorted({rows, *(math.ceil(share * rows) for share in shares)})))
-
-    @property
-    def is_chunked(self) -> bool:
-        return len(self.sizes) > 1 and self.sizes[-1] >= MIN_CHUNKED
+        sizes = tuple(sorted({rows, *(math.ceil(share * rows) for share in shares)}))
+        return UsedRows(count, sizes, is_chunked=bool(shares) and rows >= MIN_CHUNKED)
 
     def choose(self, function: Callable[[int], Any]) -> Any:
         return for_smallest(self.sizes, self.count, function)

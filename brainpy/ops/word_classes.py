@@ -145,9 +145,8 @@ def _fold_tiles(labelled: _Words, hidden: jax.Array, blocks: jax.Array, visit: C
         words = starts[block, None, None] + jnp.arange(blocks.shape[1])[:, None]
         is_word, in_class = _Words(*(each[rows][:, None] for each in labelled)).among(words)
         part, weights = hidden[rows], blocks[block]
-        return visit(
-            state, _Tiles(block, rows, part, weights, weights @ part.mT, is_word & is_real, in_class & is_real)
-        )
+        tiles = _Tiles(block, rows, part, weights, weights @ part.mT, is_word & is_real, in_class & is_real)
+        return visit(state, tiles)
 
     return jax.lax.fori_loop(0, -(-counted[-1] // TILES_AT_ONCE), step, state)
 
