@@ -141,6 +141,8 @@ class StrategyCache:
 
 
 def _on_cores(setup: TrainingSetup, training: TrainMode, cores: int) -> Strategy:
+    if setup.sgd.trace_level > 0:
+        log.info(f"Dividing each minibatch among {cores} cores.")
     return CoreParallel(setup, training, WorkerMesh(core_devices()[:cores]))
 
 
