@@ -1,6 +1,6 @@
 """Products of a minibatch's rows with a weight matrix, arranged for the device's fastest routine.
 
-Spare rows and idle lanes come last. On a CPU a large product is compiled for a few numbers of rows, and each call takes
+Spare rows come last. On a CPU a large product is compiled for a few numbers of rows, and each call takes
 the smallest that covers those in use; a very tall one goes by chunks, as far as those reach. The others' results are
 zeros.
 """
@@ -29,14 +29,6 @@ MIN_SHORTENED = 50_000_000
 MIN_CHUNKED, CHUNK_ROWS, SUMMED_CHUNK_ROWS = 2560, 960, 512
 """A CPU reads a product's left operand again for every few columns of the result. From so many rows on that leaves the
 cache, so they go by chunks; by shorter ones where they are summed, since both operands must stay in it."""
-LANE_SHARES = (0.25, 0.5, 0.75)
-"""Lanes fall idle as their sequences end."""
-MIN_SAVED = 150_000
-"""In a loop's step, fewer multiplications take less time than choosing among products does."""
-PANEL, PADDED_COLUMNS = 16, range(32, 512)
-"""A CPU multiplies by so many columns at once, and by a remainder slowly. In a step, that shows for these widths."""
-CONFLICTING_COLUMNS, MAX_UNPACKED_ROWS = 512, 60
-"""For so few rows a CPU reads the matrix where it lies. Rows of a multiple of that width all share cache lines."""
 FEW_ROWS = range(2, 49)
 """A product on several CPU cores first copies its right operand into panels. With so few rows that takes as long as
 the arithmetic, so a decoder's weights go on the left. A single row has a routine of its own, which copies nothing."""
@@ -44,23 +36,23 @@ SLOW_SINGLE_ROWS = jax.__version_info__ >= (0, 12)
 """There XLA splits a single row's product among a CPU's threads, and it takes several times as long as two rows'."""
 
 
-def _product(rows: Array, matrix: Array, platform: str, transposed: bool = False) -> Array:
-    if not (SLOW_SINGLE_ROWS and platform == "cpu" and len(rows) == 1):
+def cpu_product(rows: Array, matrix: Array, transposed: bool = False) -> Array:
+    """Compute `rows @ matrix` for few rows. The matrix may be stored `transposed`."""
+    if not (SLOW_SINGLE_ROWS and len(rows) == 1):
         return rows @ matrix
     if transposed:  # On the right, weights that are stored so would be copied for each row.
         return times_on_left(jnp.pad(rows, ((0, 1), (0, 0))), matrix.T)[:1]
     return optimization_barrier(optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0)))) @ matrix)[:1]
 
 
-def weights_for_left(matrix: Array, rows: int, target: Target) -> Array | None:
-    """Arrange an `[inner, outer]` matrix for `times_on_left`, if that is faster for the many steps of a decoder."""
-    pays = target.platform == "cpu" and not target.one_core and rows in FEW_ROWS
-    return optimization_barrier(matrix.T) if pays else None
+def decodes_on_left(rows: int, target: Target) -> bool:
+    """Tell whether a decoder's many steps repay transposing its weights for `times_on_left`."""
+    return target.platform == "cpu" and not target.one_core and rows in FEW_ROWS
 
 
 def times_on_left(rows: Array, transposed: Array) -> Array:
     """Compute `rows @ transposed.T` with the weights as the left operand."""
-    return optimization_barrier(transposed @ optimization_barrier(rows.T)).T
+    return optimization_barrier(jnp.inner(transposed, rows)).T
 
 
 def for_smallest(sizes: Sequence[int], needed: Any, function: Callable[[int], Any]) -> Any:
@@ -89,13 +81,17 @@ class UsedRows:
     def choose(self, function: Callable[[int], Any]) -> Any:
         return for_smallest(self.sizes, self.count, function)
 
+    def map(self, function: Callable[[Array], Array], rows: Array) -> Array:
+        """Apply a function of rows to those in use."""
+        return self.choose(lambda size: jnp.pad(function(rows[:size]), ((0, len(rows) - size), (0, 0))))
+
     @partial(jax.jit, static_argnames="transposed")  # Layers of one shape are traced once.
     def times(self, rows: Array, matrix: Array, transposed: bool = False) -> Array:
         """Compute `rows @ matrix`, or `rows @ matrix.T`."""
         matrix = matrix.T if transposed else matrix
         if self.is_chunked:
             return by_chunks(lambda _, part: (part @ matrix, None), [rows], CHUNK_ROWS, self.count)[0]
-        return self.choose(lambda size: jnp.pad(rows[:size] @ matrix, ((0, len(rows) - size), (0, 0))))
+        return self.map(lambda part: part @ matrix, rows)
 
     @jax.jit
     def outer(self, left: Array, right: Array) -> Array:
@@ -117,7 +113,7 @@ def times(rows: Array, matrix: Array, count: Any, platform: str, transposed: boo
     used = UsedRows.of(count, len(rows), matrix.size, platform)
     if _copying_pays(len(rows), matrix.shape, platform):
         return _times(rows, matrix, used)
-    return _product(rows, matrix, platform, transposed)
+    return cpu_product(rows, matrix, transposed) if platform == "cpu" else rows @ matrix
 
 
 def matrix_gradient(rows: Array, gradient: Array, count: Any, platform: str) -> Array:
@@ -147,45 +143,3 @@ def _backward(saved: tuple[Array, Array, UsedRows], gradient: Array) -> tuple[Ar
 
 
 _times.defvjp(lambda *saved: (_times.fun(*saved), saved), _backward)
-
-
-def _spare_columns(columns: int, lanes: int) -> int:
-    if columns % CONFLICTING_COLUMNS == 0 and lanes <= MAX_UNPACKED_ROWS:
-        return PANEL
-    return -columns % PANEL if columns in PADDED_COLUMNS else 0
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class StepWeights:
-    """An `[inner, outer]` matrix, prepared before a loop for the products of its steps."""
-
-    array: Array
-    outer: int = static()
-    target: Target = static()  # noqa: RUF009
-    widths: tuple[int, ...] = static()
-    """The numbers of lanes that a product is compiled for."""
-    fused: bool = static(default=False)
-    """Whether a product is a sum along the rows of `array`, which is then transposed."""
-
-    @staticmethod
-    def of(matrix: Array, lanes: int, target: Target) -> "StepWeights":
-        if lanes * matrix.size <= target.max_fused_product:
-            return StepWeights(optimization_barrier(matrix.T), matrix.shape[1], target, (lanes,), fused=True)
-        if target.platform != "cpu":
-            return StepWeights(matrix, matrix.shape[1], target, (lanes,))
-        narrower = {max(2, math.ceil(share * lanes)) for share in LANE_SHARES}
-        paying = (width for width in narrower if (lanes - width) * matrix.size >= MIN_SAVED)
-        padded = jnp.pad(matrix, ((0, 0), (0, _spare_columns(matrix.shape[1], lanes))))
-        return StepWeights(padded, matrix.shape[1], target, (*sorted(paying), lanes))
-
-    def times(self, by_lane: Array, in_use: Array) -> Array:
-        """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`."""
-        if self.fused:
-            return (by_lane.reshape(-1, 1, self.array.shape[1]) * self.array).sum(axis=2)
-        rows = by_lane.reshape(-1, len(self.array))
-        if len(self.widths) == 1:
-            return _product(rows, self.array, self.target.platform)[:, : self.outer]
-        each = len(rows) // len(by_lane)
-        used = UsedRows(each * in_use.sum(), tuple(each * width for width in self.widths))
-        return used.times(rows, self.array)[:, : self.outer]

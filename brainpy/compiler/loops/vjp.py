@@ -20,6 +20,7 @@ from brainpy.compiler.batch import Lanes
 from brainpy.compiler.loops.cell import Cell, Multiply
 from brainpy.compiler.loops.delays import beyond_edge
 from brainpy.compiler.loops.scan import Arrays, RowBuffers, Scan, StepRows, run_scans, zero_from
+from brainpy.compiler.loops.weights import StepWeights
 from brainpy.compiler.lowering import per_row
 from brainpy.compiler.passes.primitives import Move, StepProduct, layout_of
 from brainpy.compiler.targets import Target
@@ -158,7 +159,7 @@ class LoopKernel:
         stored = list(dict.fromkeys(cell.outputs + kept))
         buffers = self._buffers([(self.rows, *node.array_shape) for node in stored])
 
-        weights = [dense.StepWeights.of(matrix, lanes, self.target) for matrix in operands.matrices]
+        weights = [StepWeights.of(matrix, lanes, self.target) for matrix in operands.matrices]
 
         def body(step: StepRows, state: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Arrays, Arrays]:
             queues, filled, results = state
@@ -200,7 +201,7 @@ class LoopKernel:
     def backward(self, operands: Operands, index: RowIndex, residuals: Residuals, incoming: Arrays, lanes: int) -> Scan:
         """Make the scan that finishes with the operands' gradients, from those of the outputs."""
         cell, delays = self.cell, self.cell.loop.delays
-        transposed = [dense.StepWeights.of(matrix.T, lanes, self.target) for matrix in operands.matrices]
+        transposed = [StepWeights.of(matrix, lanes, self.target, transposed=True) for matrix in operands.matrices]
         if self.in_place:  # The barrier stops XLA from folding the transposition back into each step's product.
             transposed = lax.optimization_barrier(transposed)
         # A value that all lanes share gets a gradient for each, so that no step has to add those up.
@@ -285,7 +286,7 @@ _outputs.defvjp(lambda *arguments: _forward(*arguments, keep=True), _backward)  
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _known_product(
-    shape: Sequence[int], rows: jax.Array, result: jax.Array, transposed: dense.StepWeights, in_use: jax.Array
+    shape: Sequence[int], rows: jax.Array, result: jax.Array, transposed: StepWeights, in_use: jax.Array
 ) -> jax.Array:
     """Reuse a saved product of `rows`, and expose its cotangent as that of `result`."""
     return result

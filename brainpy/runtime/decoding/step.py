@@ -64,11 +64,10 @@ class Stepper:
                     node, [NodeValue(self._constants[each]) for each in node.inputs], self._scope
                 )
         self._transposed: dict[Node, Array] = {}
-        for node in graph.before + graph.after:
+        for node in graph.before + graph.after if dense.decodes_on_left(self._rows, self.target) else ():
             if (product := node.op.product(node)) and node.inputs[0].axis is None and node.inputs[1].inputs:
                 matrix = product.matrix(jnp.asarray(self._constants[node.inputs[0]]))
-                if (transposed := dense.weights_for_left(matrix, self._rows, self.target)) is not None:
-                    self._transposed[node] = transposed
+                self._transposed[node] = jax.lax.optimization_barrier(matrix.T)
 
     @property
     def _rows(self) -> int:

@@ -1,0 +1,89 @@
+"""A weight matrix, prepared before a loop for the products of its steps, which have few rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import optimization_barrier
+
+from brainpy.compiler import dense
+from brainpy.compiler.targets import Target
+from brainpy.graph.values import static
+
+LANE_SHARES = (0.25, 0.5, 0.75)
+"""Lanes fall idle as their sequences end, so a CPU's product is compiled for these shares of them too."""
+MIN_SAVED = 150_000
+"""Fewer multiplications take less time than choosing among products does."""
+PANEL, PADDED_COLUMNS = 16, range(32, 512)
+"""A CPU multiplies by so many columns at once, and by a remainder slowly. In a step, that shows for these widths."""
+CONFLICTING_COLUMNS, MAX_UNPACKED_ROWS = 512, 60
+"""For so few rows a CPU reads the matrix where it lies. Rows of a multiple of that width all share cache lines."""
+MAX_LEFT_LANES, VECTOR = 64, 8
+"""For up to so many lanes a CPU takes transposed weights as they are, on the left. The lanes are then the result's
+columns, which are fast up to half a vector and in whole ones."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class StepWeights:
+    array: Array
+    inner: int = static()
+    outer: int = static()
+    product: Callable[[Array, Array], Array] = static()  # noqa: RUF009
+    """Of the rows and `array`."""
+    widths: tuple[int, ...] = static()
+    """The numbers of lanes that it is compiled for."""
+
+    @staticmethod
+    def of(matrix: Array, lanes: int, target: Target, transposed: bool = False) -> "StepWeights":
+        """Prepare `[inner, outer]`, or if `transposed` `[outer, inner]`."""
+        (inner, outer), size = matrix.shape[:: -1 if transposed else 1], matrix.size
+        if lanes * size <= target.max_fused_product:
+            return StepWeights(optimization_barrier(matrix if transposed else matrix.T), inner, outer, _fused, (lanes,))
+        if target.platform == "cpu" and transposed and lanes <= MAX_LEFT_LANES:
+            return StepWeights(matrix, inner, outer, _on_left, _widths(lanes, size, _whole_vectors))
+        matrix = matrix.T if transposed else matrix
+        if target.platform != "cpu":
+            return StepWeights(matrix, inner, outer, jnp.matmul, (lanes,))
+        padded = jnp.pad(matrix, ((0, 0), (0, _spare_columns(outer, lanes))))
+        return StepWeights(padded, inner, outer, dense.cpu_product, _widths(lanes, size, partial(max, 2)))
+
+    def times(self, by_lane: Array, in_use: Array) -> Array:
+        """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`."""
+        rows = by_lane.reshape(-1, self.inner)
+        each = len(rows) // len(by_lane)
+        used = dense.UsedRows(each * in_use.sum(), tuple(each * width for width in self.widths))
+        return _times(rows, self.array, used, self.product)[:, : self.outer]
+
+
+@partial(jax.jit, static_argnames="product")  # Layers of one shape are traced once.
+def _times(rows: Array, array: Array, used: dense.UsedRows, product: Callable[[Array, Array], Array]) -> Array:
+    return used.map(lambda part: product(part, array), rows)
+
+
+def _fused(rows: Array, transposed: Array) -> Array:
+    return (rows[:, None] * transposed).sum(axis=2)
+
+
+def _on_left(rows: Array, transposed: Array) -> Array:
+    filled = jnp.pad(rows, ((0, _whole_vectors(len(rows)) - len(rows) if len(rows) > VECTOR // 2 else 0), (0, 0)))
+    return optimization_barrier(dense.times_on_left(filled, transposed)[: len(rows)])
+
+
+def _whole_vectors(lanes: int) -> int:
+    return VECTOR // 2 if lanes <= VECTOR // 2 else lanes + -lanes % VECTOR
+
+
+def _widths(lanes: int, size: int, rounded: Callable[[int], int]) -> tuple[int, ...]:
+    narrower = {rounded(math.ceil(share * lanes)) for share in LANE_SHARES}
+    return *sorted(width for width in narrower if width < lanes and (rounded(lanes) - width) * size >= MIN_SAVED), lanes
+
+
+def _spare_columns(columns: int, lanes: int) -> int:
+    if columns % CONFLICTING_COLUMNS == 0 and lanes <= MAX_UNPACKED_ROWS:
+        return PANEL
+    return -columns % PANEL if columns in PADDED_COLUMNS else 0
