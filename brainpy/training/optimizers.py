@@ -34,6 +34,10 @@ class StepContext(NamedTuple):
     def momentum(self) -> jax.Array:
         return jnp.exp(self.samples * self.log_momentum)
 
+    def mean(self, g: jax.Array) -> jax.Array:
+        """Give `g/n`. XLA would write a quotient out, where it fuses a product into each pass that reads it."""
+        return g * (1 / self.samples)
+
     def total(self, x: jax.Array) -> jax.Array:
         """Sum over the whole tensor."""
         return jax.lax.psum(x.sum(), self.workers) if self.workers else x.sum()
@@ -164,7 +168,7 @@ def adam(beta2: float, epsilon: float, weight_decay: float = 0.0) -> Rule:
 
     def update(g: jax.Array, w: jax.Array, step: StepContext, velocity: Any, squares: Any, steps: Any) -> Any:
         scale = optax.scale_by_adam(jnp.exp(step.log_momentum), beta2, epsilon)
-        direction, state = scale.update(g / step.samples, optax.ScaleByAdamState(steps, velocity, squares))
+        direction, state = scale.update(step.mean(g), optax.ScaleByAdamState(steps, velocity, squares))
         count, velocity, squares = state
         direction = direction + weight_decay * w if weight_decay else direction
         return -step.rate * direction, {"velocity": velocity, "squares": squares, "steps": count}
@@ -180,7 +184,7 @@ def adadelta(rho: float, epsilon: float) -> Rule:
 
     def update(g: jax.Array, w: jax.Array, step: StepContext, squares: Any, moves: Any) -> Any:
         scale = optax.scale_by_adadelta(rho, epsilon)
-        direction, (squares, moves) = scale.update(g / step.samples, optax.ScaleByAdaDeltaState(squares, moves))
+        direction, (squares, moves) = scale.update(step.mean(g), optax.ScaleByAdaDeltaState(squares, moves))
         return -step.rate * direction, {"squares": squares, "moves": moves}
 
     return _rule(update, "squares", "moves")
