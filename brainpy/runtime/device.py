@@ -69,14 +69,20 @@ def start_cpu(threads: int | None = None) -> bool:
     if not xla_bridge.backends_are_initialized():
         if threads:
             os.environ["PJRT_NPROC"] = str(threads)
+        _add_xla_flags(VECTORIZED_SHORT_LOOPS)
         if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
             jax.config.update("jax_num_cpu_devices", min(_threads(), MAX_CORE_DEVICES))
             _made_core_devices = True
-            # XLA ends the process at a flag that it does not know, and the variable may name a file instead.
-            if jax.__version_info__ < (0, 13) and os.environ.get("XLA_FLAGS", "").lstrip()[:1] in "-":
-                flags = PATIENT_EXCHANGES, VECTORIZED_SHORT_LOOPS, os.environ.get("XLA_FLAGS", "")
-                os.environ["XLA_FLAGS"] = " ".join(flags)
+            if jax.__version_info__ < (0, 13):  # XLA ends the process at a flag that it no longer knows.
+                _add_xla_flags(PATIENT_EXCHANGES)
     return threads in (None, _threads())
+
+
+def _add_xla_flags(flags: str) -> None:
+    """Put them before the user's, which then win. The variable is left alone if it names a file of flags."""
+    given = os.environ.get("XLA_FLAGS", "").strip()
+    if flags not in given and given[:1] in "-":
+        os.environ["XLA_FLAGS"] = f"{flags} {given}"
 
 
 def core_devices() -> list[Any]:

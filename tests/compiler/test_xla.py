@@ -1,6 +1,11 @@
 """The options that programs are compiled with. XLA checks the names of a GPU's options on a CPU too."""
 
+import os
+
+import pytest
+
 from brainpy.compiler import xla
+from brainpy.runtime import device
 
 
 def test_this_xla_knows_every_option():
@@ -24,3 +29,18 @@ def test_a_gpu_is_deterministic_unless_the_config_says_otherwise():
     assert xla.compiler_options("gpu")["xla_gpu_deterministic_ops"]
     with xla.deterministic(False):
         assert "xla_gpu_deterministic_ops" not in xla.compiler_options("gpu")
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("", "--ours"),
+        (" --theirs", "--ours --theirs"),
+        ("--ours --theirs", "--ours --theirs"),
+        ("flags.txt", "flags.txt"),
+    ],
+)
+def test_our_flags_come_once_and_before_the_users(monkeypatch, given, expected):
+    monkeypatch.setenv("XLA_FLAGS", given)
+    device._add_xla_flags("--ours")
+    assert os.environ["XLA_FLAGS"].strip() == expected
