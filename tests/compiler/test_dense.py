@@ -6,6 +6,7 @@ import pytest
 
 from brainpy.compiler import dense
 from brainpy.compiler.convolution import direct, winograd
+from brainpy.compiler.loops import weights
 from brainpy.compiler.passes import output_layer
 from tests.compiler import support
 from tests.compiler.support import Runner, build, minibatch, sequences
@@ -27,8 +28,9 @@ def test_products_and_convolutions_skip_spare_rows_and_idle_lanes(monkeypatch, p
     for name, rows in {"MIN_CHUNKED": 20, "CHUNK_ROWS": 11, "SUMMED_CHUNK_ROWS": 7}.items() if chunked else ():
         monkeypatch.setattr(dense, name, rows)
     jax.clear_caches()
-    for name in ("MIN_ROWS", "MIN_COLUMNS", "MIN_SHORTENED", "MIN_SAVED"):
+    for name in ("MIN_ROWS", "MIN_COLUMNS", "MIN_SHORTENED"):
         monkeypatch.setattr(dense, name, 1)
+    monkeypatch.setattr(weights, "MIN_SAVED", 1)
     monkeypatch.setattr(output_layer, "MIN_CLASSES", 4)
     monkeypatch.setattr(output_layer, "BLOCK", 4)
     monkeypatch.setattr(winograd, "MIN_CHANNELS", 1)
