@@ -135,11 +135,20 @@ def _over_workers(weights: ParameterPart, bias: Any, rows: Any, count: Any, clas
     )
     by_worker = jnp.stack(own).reshape(len(own), len(rows), -1).transpose(2, 0, 1)
     parts = _Summary(*lax.all_to_all(by_worker, workers, 0, 0).swapaxes(0, 1))
-    tops, (labelled, ranked) = lax.stop_gradient(parts.top), classes // length
-    top, score = tops.max(axis=0), parts.ranked_score[ranked, row]
-    is_beaten = ClassificationError.beats(tops, jnp.arange(len(tops))[:, None], score, ranked).any(axis=0)
-    total = (parts.total * jnp.exp(tops - top)).sum(axis=0)
-    return _Summary(top, total, parts.label_score[labelled, row], score, is_beaten + parts.is_beaten[ranked, row])
+    return _join(parts, classes // length)[0]
+
+
+def _join(parts: _Summary, places: jax.Array) -> tuple[_Summary, jax.Array]:
+    """Combine the `[parts, rows]` summaries of consecutive runs of classes. Also give what scales each one's total.
+
+    `places` tells which parts have a row's label and its ranked class.
+    """
+    row, tops = jnp.arange(places.shape[1]), lax.stop_gradient(parts.top)
+    top, score = tops.max(axis=0), parts.ranked_score[places[1], row]
+    shares = jnp.exp(tops - jnp.maximum(top, jnp.finfo(top.dtype).min))
+    is_beaten = ClassificationError.beats(tops, jnp.arange(len(tops))[:, None], score, places[1]).any(axis=0)
+    total, flags = (parts.total * shares).sum(axis=0), is_beaten + parts.is_beaten[places[1], row]
+    return _Summary(top, total, parts.label_score[places[0], row], score, flags), shares
 
 
 def _block(class_axis: int, weights: jax.Array, number: Any) -> tuple[jax.Array, jax.Array]:
@@ -165,18 +174,12 @@ def _forward(class_axis: int, weights: Any, bias: Any, rows: Any, used: UsedRows
         exponentials = lax.optimization_barrier(jnp.minimum(jnp.exp(below), 1 - (below < 0) * jnp.finfo(top.dtype).eps))
         return exponentials, top, exponentials.sum(axis=1), scores[row, places]
 
-    numbers = jnp.arange(-(-len(bias) // BLOCK))
-    exponentials, tops, sums, picked = lax.map(exponentials_of, numbers)
-    top = tops.max(axis=0)
-    shares = jnp.exp(tops - jnp.maximum(top, jnp.finfo(top.dtype).min))
-    total = (sums * shares).sum(axis=0)
-    label_score, score = (picked[blocks[which], which, row] for which in range(2))
-
+    exponentials, tops, sums, picked = lax.map(exponentials_of, jnp.arange(-(-len(bias) // BLOCK)))
     # If no block's best beats it, the score is its own block's best, and those that equal it have the exponential 1.
-    is_beaten = ClassificationError.beats(tops, numbers[:, None], score, blocks[1]).any(axis=0)
     neighbours = exponentials[blocks[1], row]
-    is_beaten |= ClassificationError.beats(neighbours, jnp.arange(BLOCK), 1, places[1, :, None]).any(axis=1)
-    summary = _Summary(top, total, label_score, score, is_beaten.astype(top.dtype))
+    is_tied = ClassificationError.beats(neighbours, jnp.arange(BLOCK), 1, places[1, :, None]).any(axis=1)
+    flags = jnp.broadcast_to(is_tied, tops.shape).astype(tops.dtype)
+    summary, shares = _join(_Summary(tops, sums, picked[:, 0], picked[:, 1], flags), blocks)
     return summary, (weights, rows, used, blocks[0], places[0], exponentials, shares)
 
 
