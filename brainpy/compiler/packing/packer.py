@@ -202,10 +202,8 @@ def _even_shards(minibatch: Minibatch, count: int) -> tuple[list[Minibatch], lis
     """
     lengths = minibatch.longest_lengths()
     order = np.arange(len(lengths))
-    if minibatch.segments:
+    if minibatch.segments or 0 < lengths.min() == lengths.max():
         shards = [shard(minibatch, part, count) for part in range(count)]
-    elif lengths.min() == lengths.max():
-        shards = list(minibatch.split([len(lengths) * part // count for part in range(count + 1)]))
     else:
         owners = assign_lanes(lengths, count)[0]
         order = np.argsort(owners, kind="stable")

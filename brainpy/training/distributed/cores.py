@@ -28,7 +28,7 @@ from brainpy.runtime.device import finish_call
 from brainpy.training.distributed.data_parallel import sparse_sums
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
 from brainpy.training.distributed.partitions import Partitions
-from brainpy.training.learner import State
+from brainpy.training.learner import Arrays, State
 from brainpy.training.setup import Calls, StepInputs, StepSchedule, TrainingSetup
 
 MIN_MULTIPLICATIONS = 16_000_000
@@ -152,7 +152,7 @@ class CoreParallel:
         del state
 
         def parameters() -> Any:
-            return self._gather(bundled).parameters
+            return self._whole_parameters(self._states(bundled))
 
         # The serial run's groups decide the dropout masks, and a resumed run may have another number of cores.
         groups = self._setup.packer().plan(chain([first], minibatches), parameters=parameters)
@@ -179,10 +179,18 @@ class CoreParallel:
 
     def _gather(self, bundled: Bundled) -> State:
         """Undo `_scatter`."""
-        states = [self._mesh.unreplicate(bundled, device).tree() for device in range(self._mesh.size)]
-        parameters, learner, _ = states[0]
+        states = self._states(bundled)
+        learner = states[0].learner
         for name, partition in self._partitions.by_name.items():
-            parameters[name] = partition.join([state.parameters[name] for state in states])
             for key in (key for key, x in learner[name].items() if x.ndim):
                 learner[name][key] = partition.join([state.learner[name][key] for state in states])
-        return states[0]
+        return State(self._whole_parameters(states), learner, {})
+
+    def _states(self, bundled: Bundled) -> list[State]:
+        return [self._mesh.unreplicate(bundled, device).tree() for device in range(self._mesh.size)]
+
+    def _whole_parameters(self, states: list[State]) -> Arrays:
+        return states[0].parameters | {
+            name: partition.join([state.parameters[name] for state in states])
+            for name, partition in self._partitions.by_name.items()
+        }

@@ -12,16 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from brainpy.compiler import DeviceBatch, RowGradient, TrainMode, merge_rows
+from brainpy.compiler.packing.packer import MAX_MINIBATCHES, MAX_VALUES
 from brainpy.data import Minibatch, shard
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
 from brainpy.training.distributed.quantize import Quantizer, quantized_sum, zero_residuals
 from brainpy.training.learner import Arrays, State
 from brainpy.training.options import SgdOptions
 from brainpy.training.setup import Calls, StepInputs, StepSchedule, TrainingSetup
-
-# Minibatches are packed together, in groups about as large as those of `Packer.groups`.
-MAX_PACKED_AHEAD = 63
-MAX_VALUES_AHEAD = 1 << 20
 
 
 def subminibatches(sgd: SgdOptions, minibatch_size: int) -> int:
@@ -82,12 +79,8 @@ class ShardedGradients:
         for first in source:
             parts = [stream.samples for stream in first.streams.values()]
             values = sum(part.size for part in parts)
-            ahead = (
-                0
-                if self._program.lengths_depend_on_parameters
-                else min(MAX_PACKED_AHEAD, MAX_VALUES_AHEAD // (values or 1))
-            )
-            taken = [first, *islice(source, ahead)]
+            most = 1 if self._program.lengths_depend_on_parameters else MAX_VALUES // (values or 1)
+            taken = [first, *islice(source, np.clip(most, 1, MAX_MINIBATCHES) - 1)]
             shards = [shard(minibatch, k, count) for minibatch in taken for k in range(count)]
             group = self._setup.packer(count).pack_together(shards, lambda: self._mesh.unreplicate(state().parameters))
             for index, minibatch in enumerate(taken):
