@@ -93,8 +93,9 @@ def markdown(machine: str, entries: list[tuple[Workload, Entry]]) -> str:
         f"# Benchmark results\n\nMeasured on {machine}.\n",
         "## Steady rate, per second\n",
         _table(["Workload", "Data", "Unit", *NAMES.values(), *(f"Against {NAMES[peer]}" for peer in PEERS)], rates),
-        "† PyTorch is faster with `torch.compile`, and uses it.\n",
     ]
+    if any(row[0].endswith("†") for row in rates):
+        parts.append("† PyTorch is faster with `torch.compile`, and uses it.\n")
     if ratios := [value for _, entry in rated if (value := _ratio_to_faster_peer(entry))]:
         parts.append(
             f"Against the faster peer of each of {len(ratios)} workloads, the geometric mean is "
