@@ -10,6 +10,7 @@ import numpy as np
 from brainpy.errors import BrainpyError
 from brainpy.graph.node import Dependence, Node, Op, Shape
 from brainpy.graph.values import LoweringContext, NodeValue, TrainMode
+from brainpy.ops.hashing import hashed
 from brainpy.ops.registry import op
 
 
@@ -46,15 +47,8 @@ class Dropout(Op):
 
 
 def _random_words(key: jax.Array, shape: tuple[int, ...], rows: Any = None) -> jax.Array:
-    """Hash each element's number with the key, by MurmurHash3's finaliser, twice. `rows` renumbers the rows.
-
-    It fuses with its consumer and takes a few vector instructions, where JAX's Threefry takes over a hundred.
-    """
+    """Hash each element's number with the key. `rows` renumbers the rows."""
     words = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
     if rows is not None:
         words = words[:1] + rows.astype(jnp.uint32).reshape((-1,) + (1,) * (len(shape) - 1)) * math.prod(shape[1:])
-    for part in jax.random.key_data(key)[-2:]:
-        words ^= part
-        words = (words ^ words >> 16) * np.uint32(0x85EBCA6B)
-        words = (words ^ words >> 13) * np.uint32(0xC2B2AE35)
-    return words
+    return hashed(words, jax.random.key_data(key)[-2:])

@@ -95,10 +95,20 @@ def test_draws_follow_the_truncated_distribution(top_k, top_p, temperature, kept
     chances[[700, 3, 899, 41, 42]] = ranked = np.array([0.4, 0.3, 0.15, 0.1, 0.05])
     logits = np.tile(np.log(chances + 1e-30, dtype=np.float32) + 7, (4000, 1))
     draw = jax.jit(sampling.draw, static_argnums=(2, 3, 4))
-    drawn, totals = draw(jax.random.split(jax.random.key(0), 4000), logits, temperature, top_k, top_p)
+    drawn, totals = draw([np.arange(4000)], logits, temperature, top_k, top_p)
     weights = np.where(chances >= ranked[kept - 1], chances, 0) ** (1 / temperature)
     assert np.bincount(drawn, minlength=900) / 4000 == pytest.approx(weights / weights.sum(), abs=0.025)
     assert len(np.unique(drawn)) == kept and np.allclose(totals, 7)
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_draws_of_neighbouring_seeds_numbers_and_positions_are_independent(axis):
+    """Each pair of draws from nine equal chances is as frequent as any other, by a chi-squared test at 0.1%."""
+    seeds = np.indices((30, 30, 30))
+    drawn, _ = sampling.draw(list(seeds.reshape(3, -1)), np.zeros((30**3, 9), np.float32), 1, 0, 1)
+    along = np.moveaxis(np.reshape(drawn, seeds.shape[1:]), axis, 0)
+    counts = np.bincount((9 * along[::2] + along[1::2]).ravel(), minlength=81)
+    assert ((counts - counts.mean()) ** 2 / counts.mean()).sum() < 124.8
 
 
 def test_the_largest_of_long_rows():

@@ -1,10 +1,14 @@
 """Choosing tokens from rows of scores: the largest few, and random draws."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from brainpy.ops.hashing import hashed
 
 MIN_ROW_PER_CHOICE = 256
 """From this many scores for each one wanted, it pays to find the best blocks first."""
@@ -23,14 +27,17 @@ def largest(scores: Array, count: int) -> tuple[Array, Array]:
     return values, jnp.minimum(best[row, places // width] * width + places % width, size - 1)
 
 
-def draw(keys: Array, logits: Array, temperature: float, top_k: int, top_p: float) -> tuple[Array, Array]:
-    """Draw an index from each row of `[rows, size]`, and return it with the row's log-sum-exp."""
+def draw(seeds: Sequence[Array], logits: Array, temperature: float, top_k: int, top_p: float) -> tuple[Array, Array]:
+    """Draw an index from each row of `[rows, size]`, and return it with the row's log-sum-exp.
+
+    A row's integers in `seeds`, each of which is `[rows]`, decide its draw.
+    """
     if temperature == 0:
         return logits.argmax(axis=1), jax.nn.logsumexp(logits, axis=1)
     temperature = max(temperature, float(jnp.finfo(logits.dtype).tiny))
     kept, indices = largest(logits, top_k) if 0 < top_k < logits.shape[1] else (logits, None)
     kept = _nucleus(kept, temperature, top_p) if top_p < 1 else kept
-    drawn, total = _draw(keys, kept, temperature)
+    drawn, total = _draw(seeds, kept, temperature)
     if indices is not None:
         drawn = indices[jnp.arange(len(drawn)), drawn]
     return drawn, total if kept is logits and temperature == 1 else jax.nn.logsumexp(logits, axis=1)
@@ -41,7 +48,7 @@ def _in_blocks(scores: Array, width: int) -> Array:
     return padded.reshape(len(scores), -1, width)
 
 
-def _draw(keys: Array, logits: Array, temperature: float) -> tuple[Array, Array]:
+def _draw(seeds: Sequence[Array], logits: Array, temperature: float) -> tuple[Array, Array]:
     """Draw a block first, and then a place in it, which takes one pass over the row and few random numbers.
 
     The second result is the log-sum-exp if the temperature is 1.
@@ -49,10 +56,17 @@ def _draw(keys: Array, logits: Array, temperature: float) -> tuple[Array, Array]
     width = math.isqrt(logits.shape[1])
     blocks, top = _in_blocks(logits, width), logits.max(axis=1, keepdims=True)
     weights = jnp.exp((blocks - top[:, :, None]) / temperature).sum(axis=2)
-    noise = jax.vmap(lambda key: jax.random.gumbel(key, (width + blocks.shape[1],), logits.dtype))(keys)
+    noise = _gumbel_noise(seeds, width + blocks.shape[1], logits.dtype)
     block = (jnp.log(weights) + noise[:, width:]).argmax(axis=1)
     place = ((blocks[jnp.arange(len(logits)), block] - top) / temperature + noise[:, :width]).argmax(axis=1)
     return block * width + place, top[:, 0] + jnp.log(weights.sum(axis=1))
+
+
+def _gumbel_noise(seeds: Sequence[Array], count: int, dtype: Any) -> Array:
+    """Return `[rows, count]`. The places are hashed by themselves first, or another seed would only reorder them."""
+    bits = hashed(jnp.arange(count, dtype=jnp.uint32), [0, *(seed.astype(jnp.uint32)[:, None] for seed in seeds), 0])
+    uniform = ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
+    return -jnp.log(-jnp.log(uniform)).astype(dtype)
 
 
 def _nucleus(logits: Array, temperature: float, mass: float) -> Array:

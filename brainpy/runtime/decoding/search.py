@@ -190,13 +190,9 @@ class TokenSearch:
 
     def _drawn(self, logits: Array, lanes: _Lanes, position: Array, seed: Array) -> tuple[_Continuations, Array]:
         """Draw each lane's token. The draw depends on the seed, the job's number and the position alone."""
-
-        def key(number: Array, position: Array) -> Array:
-            return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), number), position)
-
-        options = self.options
+        options, seeds = self.options, jnp.broadcast_arrays(seed, lanes.number, position)
         temperature = options.sampling_temperature(has_source=bool(self.stepper.graph.sources))
-        drawn, totals = draw(jax.vmap(key)(lanes.number, position), logits, temperature, options.top_k, options.top_p)
+        drawn, totals = draw(seeds, logits, temperature, options.top_k, options.top_p)
         token = drawn.astype(jnp.int32)[:, None]
         loss = lanes.loss + (totals[:, None] - jnp.take_along_axis(logits, token, axis=1))
         return _Continuations(token, 0 * token, loss), totals
