@@ -1,10 +1,12 @@
-"""The heap of a process that brainpy owns. Its settings cannot be undone, so this runs in a process of its own."""
+"""The memory of a process that brainpy owns. Settings of the heap cannot be undone, so they run in a subprocess."""
 
 import platform
 import subprocess
 import sys
 
 import pytest
+
+from brainpy.runtime.allocator import keep_frames
 
 SCRIPT = """
 import ctypes, resource, sys
@@ -29,3 +31,19 @@ def test_small_holes_are_filled_once_unless_addresses_are_limited(limited):
     *counts, reused = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert reused == str(limited)
     assert all(int(count) == 0 if limited else 100 <= int(count) < 2 * int(counts[0]) for count in counts)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts a thread's page faults")
+def test_deep_calls_reuse_the_pages_of_their_frames():
+    import resource
+
+    def descend(depth):
+        return depth and descend(depth - 1)
+
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(200):
+            descend(600)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    assert keep_frames(faults) < 200

@@ -13,7 +13,7 @@ import brainpy
 from brainpy import log
 from brainpy.errors import LOOSE_MISS, BrainpyError, ErrorGroup, nearest, out_of_memory
 from brainpy.files import Inputs, tracking
-from brainpy.runtime.allocator import keep_freed_memory
+from brainpy.runtime.allocator import keep_frames, keep_freed_memory
 
 HELP = """\
 usage: brainpy configFile=FILE.cntk [key=value ...]
@@ -73,7 +73,7 @@ def main(as_cntk: bool = False) -> NoReturn:
         elif isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
             stream.reconfigure(errors="backslashreplace")
     try:
-        status = run_command_line(sys.argv[1:], owns_process=True, as_cntk=as_cntk)
+        status = keep_frames(lambda: run_command_line(sys.argv[1:], owns_process=True, as_cntk=as_cntk))
     except Exception as error:
         sys.excepthook(*sys.exc_info())
         if as_cntk:

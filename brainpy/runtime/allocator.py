@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import platform
+from collections.abc import Callable
 from typing import Any
 
 # Parameters of glibc's mallopt.
@@ -16,6 +17,8 @@ MIN_TIDIED_SECONDS = 0.3
 """A shorter compilation leaves few holes in the heap."""
 LARGE_HOLES, SMALL_HOLES = ([1 << power for power in powers] for powers in (range(27, 19, -1), range(19, 9, -1)))
 """The sizes of blocks that fill holes: for a moment, and for good. glibc finds a hole under 1 KB without a search."""
+FRAME_SLOTS = 1 << 16
+"""CPython gives a frame of this size a block of twice the size, whose other half holds about two thousand calls."""
 
 _glibc: Any = None
 _fillers: list[int] = []
@@ -36,6 +39,20 @@ def keep_freed_memory() -> None:
             _glibc.mallopt(parameter, value)
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow would keep a heap of its own.
         _ask_for_huge_pages(MAX_KEPT_FREE_BYTES - MAX_UNTRIMMED_GROWTH)
+
+
+def keep_frames(function: Callable[[], int]) -> int:
+    """Call the function so that the frames of all calls below it lie in one block of memory.
+
+    CPython maps a block of 16 KB for a call that does not fit in the last, and unmaps it on return. Tracing crosses
+    those bounds so often that the page faults take up to a quarter of its time.
+    """
+
+    def call() -> int:
+        return function()
+
+    call.__code__ = call.__code__.replace(co_stacksize=FRAME_SLOTS)
+    return call()
 
 
 def _is_unlimited() -> bool:
