@@ -193,9 +193,11 @@ class BatchNormalization(Op):
         count = samples * (node.size // math.prod(shape))
 
         time_constant, blend_constant = self._time_constants(scope.training)
+        # The barrier keeps XLA from copying this arithmetic into each kernel that reads it.
         share = _share_of_minibatch(time_constant, samples, seen)
+        share, correction = jax.lax.optimization_barrier((share, count / jnp.maximum(count - 1, 1)))
         run_mean += share * (jax.lax.stop_gradient(mean) - run_mean)
-        run_variance += share * (jax.lax.stop_gradient(variance) * count / jnp.maximum(count - 1, 1) - run_variance)
+        run_variance += share * (jax.lax.stop_gradient(variance) * correction - run_variance)
         for (state, value), new in zip(states, (run_mean, run_variance, seen + samples)):
             scope.updates[state.name] = new.reshape(value.array.shape)
 
@@ -251,7 +253,7 @@ def _moments_forward(shape: tuple[int, ...], workers: str | None, x: jax.Array, 
     if workers:
         local = jnp.stack([jnp.broadcast_to(samples, shape), mean, squares])
         counts, means, squares = jax.lax.all_gather(local, workers, axis=1)
-        samples = counts.sum(0).ravel()[0]
+        samples = counts.reshape(len(counts), -1)[:, 0].sum()
         mean = (counts * means).sum(0) / jnp.maximum(samples, 1)
         squares = (squares + repeats * counts * jnp.square(means - mean)).sum(0)
     count = jnp.maximum(samples * repeats, 1)

@@ -111,7 +111,8 @@ class Learner:
         """Apply one minibatch's gradients. Where a parameter has a partition, its arrays are this worker's parts."""
         sgd = self._sgd
         parameters, learner = dict(state.parameters), {}
-        step = step._replace(samples=jnp.maximum(step.samples, 1))
+        # Without the barrier, XLA would copy the steps that lead to these numbers into each parameter's kernels.
+        step = jax.lax.optimization_barrier(step._replace(samples=jnp.maximum(step.samples, 1)))
         for index, (name, node) in enumerate(self._nodes.items()):
             if name not in state.learner:  # Another core holds it.
                 continue

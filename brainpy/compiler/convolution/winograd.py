@@ -7,7 +7,7 @@ sixth for 5 x 5. The transforms' rounding errors are about ten times those of a 
 
 import math
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -112,13 +112,18 @@ def _transform_kernel(matrix: np.ndarray, kernel: jax.Array) -> jax.Array:
     return stored(matrix.astype(kernel.dtype) @ stored(padded, matrix.shape[1], -1), -1, *padded.shape[-2:])
 
 
-def _combine(matrix: np.ndarray, arrays: Sequence[jax.Array], axis: int) -> jax.Array:
-    """Compute `matrix @ stack(arrays)` in one pass, as a new `axis`. XLA's products are slow for so few terms.
+def _combine(matrix: np.ndarray, x: jax.Array, along: int, axis: int) -> jax.Array:
+    """Multiply each tile `along` an axis by the matrix, in one pass. XLA's products are slow for so few terms.
 
-    The arrays are read once for each row of the matrix, so a late axis keeps them in the fastest cache meanwhile.
+    That axis then numbers the tiles, and the matrix's rows become a new `axis`. `x` is read once for each row, so a
+    late one keeps it in the fastest cache meanwhile.
     """
-    columns = matrix.T.astype(arrays[0].dtype).reshape(len(arrays), -1, *[1] * (arrays[0].ndim - axis))
-    return sum(column * jnp.expand_dims(array, axis) for column, array in zip(columns, arrays))  # type: ignore[return-value]
+    taps = matrix.shape[1]
+    columns = matrix.T.astype(x.dtype).reshape(taps, *[1] * axis, -1, *[1] * (x.ndim - axis))
+    # Only the slices are computed. A product for each would double the instructions, which XLA loads at 9 KB apiece.
+    products, before = columns * jnp.expand_dims(x, (0, axis + 1)), [slice(None)] * (along + (along >= axis))
+    terms = (products[at : at + 1, *before, at : at + x.shape[along] - taps + 1 : TILE] for at in range(taps))
+    return reduce(jnp.add, terms)[0]
 
 
 def _padded(x: jax.Array, before: Sequence[int], sizes: Sequence[int]) -> jax.Array:
@@ -135,9 +140,9 @@ def _overlapping_tiles(
     padded = _padded(x, before, (down + len(rows) - TILE, across + len(columns) - TILE))
     images, height, width, channels = padded.shape
     pixels = stored(padded, images, height, -1)
-    tiles = _combine(rows, [pixels[:, at : at + down - TILE + 1 : TILE] for at in range(len(rows))], 2)
+    tiles = _combine(rows, pixels, 1, 2)
     tiles = stored(tiles, -1, len(rows), width, channels).swapaxes(0, 1)
-    tiles = _combine(columns, [tiles[:, :, at : at + across - TILE + 1 : TILE] for at in range(len(columns))], 1)
+    tiles = _combine(columns, tiles, 2, 1)
     return stored(tiles, len(rows) * len(columns), -1, channels)
 
 
@@ -146,8 +151,8 @@ def _assemble(tiles: jax.Array, transforms: Sequence[Transforms], sizes: Sequenc
     (rows, columns), (down, across) = (each.output for each in transforms), (TILE * -(-size // TILE) for size in sizes)
     padded = tiles.shape[2]
     tiles = stored(tiles, len(rows), len(columns), -1, padded)
-    pixels = _combine(columns.T, [tiles[:, at] for at in range(len(columns))], 2)
-    pixels = _combine(rows.T, list(stored(pixels, len(rows), -1, across * padded)), 1)
+    pixels = _combine(columns.T, tiles, 1, 3)
+    pixels = _combine(rows.T, stored(pixels, len(rows), -1, across * padded), 0, 2)
     return stored(pixels, -1, down, across, padded)[:, : sizes[0], : sizes[1], :channels]
 
 
@@ -158,6 +163,6 @@ def _adjoining_tiles(x: jax.Array, transforms: Sequence[Transforms]) -> jax.Arra
     pixels = stored(padded, -1, TILE, across, TILE, padded.shape[3])
     pixels = stored(pixels.transpose(1, 3, 0, 2, 4), TILE * TILE, -1, padded.shape[3])
     pixels = stored(pixels.mT, TILE, TILE, padded.shape[3], -1)  # In two steps, each has a long innermost loop.
-    tiles = stored(_combine(rows, list(pixels), 0), len(rows), TILE, -1)
-    tiles = _combine(columns, [tiles[:, at] for at in range(TILE)], 1)
+    tiles = stored(_combine(rows, pixels, 0, 1), len(rows), TILE, -1)
+    tiles = _combine(columns, tiles, 1, 2)
     return stored(tiles, len(rows) * len(columns), padded.shape[3], -1)
