@@ -51,10 +51,14 @@ def run_epoch(
     def calls() -> Iterator[tuple[int, Any]]:
         final.append((yield from steps))
 
-    for count, totals in pipelined(calls()):
-        trim_if_grown()
+    for count, totals in pipelined(map(_trimming, calls())):
         progress(totals[:count])
     return final[0]
+
+
+def _trimming(call: tuple[int, Any]) -> tuple[int, Any]:
+    trim_if_grown()  # The call has just started, so it holds its workspace.
+    return call
 
 
 class Serial:

@@ -130,6 +130,17 @@ def test_a_run_resumes_on_another_number_of_cores(train):
     assert_same(train("mixed", 1, sgd)[0], train("two", 2, sgd)[0])
 
 
+def test_the_state_stays_on_the_cores_between_epochs_but_not_after_a_trial(train, monkeypatch):
+    scatters, scatter = [], cores.CoreParallel._scatter
+    monkeypatch.setattr(cores.CoreParallel, "_scatter", lambda *arguments: scatters.append(1) or scatter(*arguments))
+    sgd = "learningRatesPerSample = 0.01"
+    train("plain", 2, sgd, epochs=3)
+    assert len(scatters) == 1
+    sgd += " ; autoAdjust = { autoAdjustLR = searchBeforeEpoch ; numSamples4Search = 60 }"
+    assert_same(train("two", 2, sgd)[0], train("one", 1, sgd)[0])
+    assert len(scatters) > 3
+
+
 def test_dropout_inside_a_loop_keeps_the_minibatch_whole(train):
     assert train("m", 2, "learningRatesPerSample = 0.01", cell=IN_LOOP, epochs=1)[1] == [1]
 

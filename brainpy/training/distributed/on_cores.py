@@ -1,11 +1,13 @@
 """What the ways to train on several CPU cores have in common. Each core is a device, with a state of its own."""
 
 import math
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -69,11 +71,19 @@ class Bundled:
         return jax.tree.unflatten(self.structure, leaves)
 
 
+class _LeftState(NamedTuple):
+    """What an epoch has left on the cores, and the arrays of the `State` that equals it."""
+
+    bundled: Bundled
+    copies: list[weakref.ref[np.ndarray]]
+
+
 class OnCores(ABC):
     """Trains like `Serial`, many minibatches in each call, with one program on all devices of a mesh."""
 
     def __init__(self, setup: TrainingSetup, program: Program, mesh: WorkerMesh) -> None:
         self._setup, self._program, self._mesh = setup, program, mesh
+        self._left: _LeftState | None = None
         self._call = mesh.shard_map(self.train_group, platform="core", donate_argnums=0)
 
     def train_group(self, carried: tuple[Bundled, Any], batches: DeviceBatch, count: Any, inputs: StepInputs) -> Any:
@@ -87,7 +97,7 @@ class OnCores(ABC):
             return state
         segments = self._first_part(first).segments
         carry = mesh.replicate(self._program.initial_carry(segments.slot_count)) if segments else None
-        bundled = mesh.shard_parts(list(map(Bundled.of, self._scatter(jax.device_get(state._replace(workers={}))))))
+        bundled = self._place(state._replace(workers={}))
         del state
 
         def states() -> list[State]:
@@ -104,7 +114,25 @@ class OnCores(ABC):
             finish_call(bundled)
             (bundled, carry), totals = self._call((bundled, carry), *arguments)
             yield len(taken), totals.addressable_data(0)[0]
-        return self._gather(states())
+        return self._leave(bundled, self._gather(states()))
+
+    def _place(self, state: State) -> Bundled:
+        """Put a state on the cores, unless the last epoch has left it there."""
+        left, self._left = self._left, None
+        if left and [id(copy()) for copy in left.copies] == list(map(id, jax.tree.leaves(state))):
+            return left.bundled
+        del left
+        return self._mesh.shard_parts(list(map(Bundled.of, self._scatter(jax.device_get(state)))))
+
+    def _leave(self, bundled: Bundled, gathered: State) -> State:
+        """Return a copy of the cores' state. They keep theirs for the next epoch, for as long as that copy lives."""
+
+        def forget(_: Any) -> None:
+            self._left = None
+
+        state: State = jax.tree.map(partial(np.require, requirements="W"), gathered)  # Views of theirs are read-only.
+        self._left = _LeftState(bundled, [weakref.ref(array, forget) for array in jax.tree.leaves(state)])
+        return state
 
     @abstractmethod
     def _step(self, carried: tuple[State, Any], batch: DeviceBatch, inputs: StepInputs) -> Any:
