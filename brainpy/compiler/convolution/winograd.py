@@ -150,9 +150,8 @@ def _assemble(tiles: jax.Array, transforms: Sequence[Transforms], sizes: Sequenc
     """Transform `[places, tiles, padded channels]` back into `[images, *sizes, channels]`."""
     (rows, columns), (down, across) = (each.output for each in transforms), (TILE * -(-size // TILE) for size in sizes)
     padded = tiles.shape[2]
-    tiles = stored(tiles, len(rows), len(columns), -1, padded)
-    pixels = _combine(columns.T, tiles, 1, 3)
-    pixels = _combine(rows.T, stored(pixels, len(rows), -1, across * padded), 0, 2)
+    tiles = _combine(rows.T, stored(tiles, len(rows), -1, across // TILE * padded), 0, 2)
+    pixels = _combine(columns.T, stored(tiles, len(columns), -1, padded), 0, 2)
     return stored(pixels, -1, down, across, padded)[:, : sizes[0], : sizes[1], :channels]
 
 
