@@ -1,5 +1,7 @@
 """Products of a few rows with a weight matrix on a CPU, as in a loop's step, a decoder's or a small minibatch."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -17,6 +19,8 @@ SHARED_LEFT_ROWS = range(2, 49)
 arithmetic. A single row has a routine of its own, which copies nothing."""
 MAX_STRIDED_SIZE = 8192
 """A result of up to so many elements stays in the fastest cache, where it can be read in any order."""
+MIN_LANE_GAIN = 1.2
+"""Fewer lanes take more steps, each of which reads all weights. So they must save this much arithmetic."""
 
 # From JAX 0.12 on, XLA and its YNNPACK library choose other routines for these products.
 _NEW_ROUTINES = jax.__version_info__ >= (0, 12)
@@ -48,6 +52,17 @@ def repays_transposing(rows: int, target: Target, decoding: bool = False) -> boo
 def whole_vectors(rows: int) -> int:
     """Return the most rows that take as long as these, with the weights on the left."""
     return max(rows, MIN_LEFT_ROWS) if rows <= VECTOR // 2 else rows + -rows % VECTOR
+
+
+def fastest_lanes(most: int, width: int, jobs: int, target: Target) -> int:
+    """Choose a decoder's lanes of `width` rows each: the most allowed, or fewer whose rows fill whole vectors."""
+
+    def time(lanes: int) -> int:
+        return math.ceil(jobs / lanes) * whole_vectors(lanes * width)
+
+    fewer = most * width // VECTOR * VECTOR // width
+    is_padded = fewer and repays_transposing(most * width, target, decoding=True)
+    return fewer if is_padded and MIN_LANE_GAIN * time(fewer) <= time(most) else most
 
 
 def times_on_left(rows: Array, transposed: Array) -> Array:

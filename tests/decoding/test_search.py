@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import brainpy
+from brainpy.compiler import few_rows
 from brainpy.runtime.decoding import cache, decoder, sampling
 from tests.decoding.support import (
     END,
@@ -185,6 +186,24 @@ def test_cores_that_divide_the_sources_find_what_one_core_finds(monkeypatch, set
     monkeypatch.setattr(decoder, "on_cores", lambda *given, **more: divisions.append(1) or on_cores(*given, **more))
     assert found(1) == [[(tokens, pytest.approx(loss, rel=1e-5)) for tokens, loss in best] for best in serial]
     assert divisions
+
+
+@pytest.mark.parametrize(("samples", "lanes"), [(23, 23), (128, 16)])
+def test_cores_take_fewer_lanes_than_allowed_if_those_fill_whole_vectors(monkeypatch, samples, lanes):
+    if len(decoder.core_devices()) < 2:
+        pytest.skip("needs two cores")
+    monkeypatch.setattr(few_rows, "SLOW_RIGHT_ROWS", range(6, 65))
+    monkeypatch.setattr(decoder, "core_devices", lambda devices=decoder.core_devices: devices()[:2])
+    chosen, sizes = [], decoder.Decoder._sizes
+    monkeypatch.setattr(decoder.Decoder, "_sizes", lambda *a, **k: chosen.append(sizes(*a, **k)) or chosen[-1])
+
+    def sampled(rows):
+        monkeypatch.setattr(decoder.Decoder.__init__, "__defaults__", (rows, None))
+        found = build.__wrapped__(LANGUAGE_MODEL).generate(prompts=[[]] * samples, start=START, max_length=4)
+        return [best.tokens for (best,) in found]
+
+    assert sampled(23) == sampled(1)
+    assert chosen[0].lanes == lanes + lanes % 2
 
 
 def test_a_few_rows_are_decoded_with_the_weights_of_the_moment():

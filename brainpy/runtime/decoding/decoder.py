@@ -219,12 +219,14 @@ class Decoder:
         lanes = min(most, _rounded(jobs) if self._known else jobs)
         prompt_steps = _rounded(int(positions.max()), MIN_STEPS) * reads_prompts
         room = per_call if lanes == most else lanes
+        cores = max(1, min(len(core_devices()), lanes, lanes * beams // MIN_CORE_ROWS, self._most_copies))
+        if cores > 1:
+            lanes = min(lanes, cores * few_rows.fastest_lanes(-(-lanes // cores), beams, -(-jobs // cores), CORE))
         need = _Sizes(min(lanes, jobs), _rounded(len(lengths)), source_steps, prompt_steps, 1)
         for known in self._known:
             fits = all(map(int.__le__, need, known)) and bool(known.prompt_steps) == reads_prompts
             if fits and known.lanes <= 2 * need.lanes and math.prod(known[1:3]) <= MAX_EXCESS * math.prod(need[1:3]):
                 return known
-        cores = max(1, min(len(core_devices()), lanes, lanes * beams // MIN_CORE_ROWS, self._most_copies))
         if cores > 1:
             room = min(room, lanes * max(1, CORE_STEPS_PER_CALL // steps))
         self._known.append(need._replace(lanes=lanes + -lanes % cores, jobs=room + -room % cores, cores=cores))
