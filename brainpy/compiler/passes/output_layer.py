@@ -172,15 +172,15 @@ def _forward(class_axis: int, weights: Any, bias: Any, rows: Any, used: UsedRows
         top = scores.max(axis=1)
         below = scores - jnp.maximum(top, jnp.finfo(top.dtype).min)[:, None]
         # Only the best scores may round to 1, since that is how ties are found.
-        exponentials = lax.optimization_barrier(jnp.minimum(jnp.exp(below), 1 - (below < 0) * jnp.finfo(top.dtype).eps))
-        return exponentials, top, exponentials.sum(axis=1), scores[row, places]
+        exponentials = jnp.minimum(jnp.exp(below), 1 - (below < 0) * jnp.finfo(top.dtype).eps)
+        return exponentials, top, scores[row, places]
 
-    exponentials, tops, sums, picked = lax.map(exponentials_of, jnp.arange(-(-len(bias) // BLOCK)))
+    exponentials, tops, picked = lax.map(exponentials_of, jnp.arange(-(-len(bias) // BLOCK)))
     # If no block's best beats it, the score is its own block's best, and those that equal it have the exponential 1.
     neighbours = exponentials[blocks[1], row]
     is_tied = ClassificationError.beats(neighbours, jnp.arange(BLOCK), 1, places[1, :, None]).any(axis=1)
     flags = jnp.broadcast_to(is_tied, tops.shape).astype(tops.dtype)
-    summary, shares = _join(_Summary(tops, sums, picked[:, 0], picked[:, 1], flags), blocks)
+    summary, shares = _join(_Summary(tops, exponentials.sum(axis=2), picked[:, 0], picked[:, 1], flags), blocks)
     return summary, (weights, rows, used, blocks[0], places[0], exponentials, shares)
 
 
