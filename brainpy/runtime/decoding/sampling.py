@@ -55,7 +55,8 @@ def _draw(seeds: Sequence[Array], logits: Array, temperature: float) -> tuple[Ar
     """
     width = math.isqrt(logits.shape[1])
     blocks, top = _in_blocks(logits, width), logits.max(axis=1, keepdims=True)
-    weights = jnp.exp((blocks - top[:, :, None]) / temperature).sum(axis=2)
+    # Without the barrier, XLA would go through the whole row again for the total.
+    weights = lax.optimization_barrier(jnp.exp((blocks - top[:, :, None]) / temperature).sum(axis=2))
     noise = _gumbel_noise(seeds, width + blocks.shape[1], logits.dtype)
     block = (jnp.log(weights) + noise[:, width:]).argmax(axis=1)
     place = ((blocks[jnp.arange(len(logits)), block] - top) / temperature + noise[:, :width]).argmax(axis=1)

@@ -4,6 +4,7 @@ Each lane works on one job, and takes the next that is waiting when that ends, s
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -92,6 +93,11 @@ def candidate_count(beams: int) -> int:
     return 2 * beams if beams > 1 else 1
 
 
+def _entry(array: Array, index: Array) -> Array:
+    """Give `array[index]`, in a fraction of the time that tracing that takes."""
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
 @dataclass
 class TokenSearch:
     stepper: Stepper
@@ -106,11 +112,11 @@ class TokenSearch:
 
         def fresh(job: Array) -> _Lanes:
             """Make one lane, without the axis of lanes."""
-            start, queue = jax.tree.map(lambda array: array[jobs.start[job]], (starts, queues))
+            start, queue = jax.tree.map(partial(_entry, index=_entry(jobs.start, job)), (starts, queues))
             beam, zeros = jnp.arange(stepper.beams, dtype=jnp.int32), jnp.zeros(self.options.n_best, jnp.int32)
             nothing = jnp.full(zeros.shape, jnp.inf, stepper.graph.network.dtype)
             return _Lanes(
-                *(job, jobs.number[job], start.context, start.position, start.limit, 0 * job),
+                *(job, _entry(jobs.number, job), start.context, start.position, start.limit, 0 * job),
                 Finished(-nothing, nothing, zeros, zeros),
                 [jnp.broadcast_to(each, (stepper.beams, *each.shape)) for each in queue],
                 *(start.token + 0 * beam, jnp.where(beam == 0, 0, nothing[0]), beam),
@@ -119,10 +125,8 @@ class TokenSearch:
         def take_job(loop: tuple[_Lanes, Array, Array]) -> tuple[_Lanes, Array, Array]:
             lanes, idle, job = loop
             lane = idle.argmax()
-            lanes = jax.tree.map(
-                lambda all_, one: lax.dynamic_update_index_in_dim(all_, one, lane, 0), lanes, fresh(job)
-            )
-            return lanes, idle.at[lane].set(False), job + 1
+            put = partial(lax.dynamic_update_index_in_dim, index=lane, axis=0, allow_negative_indices=False)
+            return jax.tree.map(put, lanes, fresh(job)), put(idle, False), job + 1
 
         def iterate(loop: _Loop) -> _Loop:
             filled = lax.while_loop(lambda each: each[1].any() & (each[2] < jobs.count), take_job, loop[:3])
@@ -167,8 +171,10 @@ class TokenSearch:
         finished = finished._replace(loss=jnp.where(broken[:, None], jnp.nan, finished.loss))
         state = stepper.advance(moment, state, values, token.ravel(), parent if beams > 1 else None)
 
+        jobs = jnp.where(loop.idle, len(loop.results.tokens), lanes.job)
+
         def record(table: Array, place: Any, new: Array) -> Array:
-            return table.at[(jnp.where(loop.idle, len(table), lanes.job), *place)].set(new, mode="drop")
+            return table.at[(jobs, *place)].set(new, mode="drop", wrap_negative_indices=False)
 
         results = Candidates(
             record(loop.results.tokens, [lanes.decoded], candidates.token),
