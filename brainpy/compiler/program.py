@@ -127,6 +127,11 @@ class Program:
         """Whether learning can change the lengths on some axis."""
         return any(program.learnable for program in self.length_programs.values())
 
+    @cached_property
+    def prints(self) -> bool:
+        """Whether it writes to the log, which keeps it on one core."""
+        return any(node.op.prints for node in self.nodes)
+
     @property
     def repeats_well(self) -> bool:
         """Whether it is as fast inside a loop over minibatches. On a CPU, XLA's own convolutions are not."""

@@ -145,6 +145,8 @@ class Op:
     """Its value names a class, and says nothing of how likely that is."""
     is_input: ClassVar[bool] = False
     """A reader supplies its value."""
+    prints: ClassVar[bool] = False
+    """It writes to the log, so each minibatch must pass through it whole, once and in order."""
     nan_cause: ClassVar[str] = ""
     """What, other than an overflow, makes it NaN although its inputs are finite."""
 

@@ -44,6 +44,7 @@ class Trace(Op):
     formatting: tuple[str, ...] = ()
 
     reads = Dependence.SAMPLE
+    prints = True
 
     def output_shape(self, x: Shape) -> Shape:
         require_at_least(

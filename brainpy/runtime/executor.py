@@ -175,7 +175,7 @@ class Executor:
     def _cores(self, group: StackedBatch) -> int:
         """Choose among how many CPU cores to divide a group. XLA alone would run a loop's small kernels on one."""
         size = len(group.batch.samples)
-        if size == 1 or self.program.stateful:
+        if size == 1 or self.program.stateful or self.program.prints:
             return 1
         work = self._multiplications * max((layout.mask.size for layout in group.batch.layouts.values()), default=0)
         most = min(len(core_devices()), work // MIN_CORE_MULTIPLICATIONS)

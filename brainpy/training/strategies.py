@@ -132,7 +132,7 @@ class StrategyCache:
 
     def _choose_use_of_cores(self, training: TrainMode, minibatch_size: int) -> Choice:
         """It follows from the data's first minibatch, so a resumed run agrees."""
-        if (cores := len(core_devices())) < 2 or not self._setup.plain.inputs:
+        if (cores := len(core_devices())) < 2 or not self._setup.plain.inputs or self._setup.plain.prints:
             return (Serial,)
         first = next(self._setup.reader.minibatches(0, 0, minibatch_size))
         shards = shard_count(self._setup, training, first)

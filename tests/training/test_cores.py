@@ -145,6 +145,10 @@ def test_dropout_inside_a_loop_keeps_the_minibatch_whole(train):
     assert train("m", 2, "learningRatesPerSample = 0.01", cell=IN_LOOP, epochs=1)[1] == [1]
 
 
+def test_a_network_that_prints_stays_on_one_core(train):
+    assert train("m", 2, "learningRatesPerSample = 0.01", cell="Trace", epochs=1)[1] == []
+
+
 def test_evaluation_gives_the_same_results_with_its_minibatches_divided_among_cores(train, monkeypatch):
     train("m", 1, "learningRatesPerSample = 0.01", epochs=1)
     streams = "input=[x=[dim=12;format=sparse];y=[dim=4;format=sparse]]"
