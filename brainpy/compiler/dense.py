@@ -90,7 +90,9 @@ def times(rows: Array, matrix: Array, count: Any, platform: str, transposed: boo
     used = UsedRows.of(count, len(rows), matrix.size, platform)
     if _copying_pays(len(rows), matrix.shape, platform):
         return _times(rows, matrix, used)
-    return few_rows.times_transposed(rows, matrix.T) if transposed and platform == "cpu" else rows @ matrix
+    if platform != "cpu":
+        return rows @ matrix
+    return few_rows.times_transposed(rows, matrix.T) if transposed else few_rows.times_on_right(rows, matrix)
 
 
 def matrix_gradient(rows: Array, gradient: Array, count: Any, platform: str) -> Array:
@@ -99,9 +101,8 @@ def matrix_gradient(rows: Array, gradient: Array, count: Any, platform: str) -> 
     On a CPU a product whose left operand is transposed runs at two thirds of the speed, so the narrower one is copied.
     """
     shape = rows.shape[1], gradient.shape[1]
-    is_slow = platform == "cpu" and len(rows) in few_rows.SLOW_SUMMED_ROWS and min(shape) >= MIN_COLUMNS
-    if is_slow and xla.has_options.value:
-        return few_rows.outer_by_eigen(rows, gradient)
+    if platform == "cpu" and len(rows) < MIN_ROWS and xla.has_options.value:
+        return few_rows.outer(rows, gradient)
     if not _copying_pays(len(rows), shape, platform):
         return rows.T @ gradient
     used = UsedRows.of(count, len(rows), math.prod(shape), platform)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import conv_general_dilated, optimization_barrier
 
+from brainpy.compiler import xla
 from brainpy.compiler.barriers import transpose, written
 from brainpy.compiler.targets import Target
 
@@ -21,6 +22,8 @@ MAX_STRIDED_SIZE = 8192
 """A result of up to so many elements stays in the fastest cache, where it can be read in any order."""
 MIN_LANE_GAIN = 1.2
 """Fewer lanes take more steps, each of which reads all weights. So they must save this much arithmetic."""
+CONFLICTING_WIDTH = 256
+"""Rows of a multiple of this width share cache lines. Eigen, which takes transposed operands, then halves its speed."""
 
 # From JAX 0.12 on, XLA and its YNNPACK library choose other routines for these products.
 _NEW_ROUTINES = jax.__version_info__ >= (0, 12)
@@ -28,8 +31,12 @@ SLOW_SINGLE_ROWS = _NEW_ROUTINES
 """A single row's product with transposed weights takes half as long again as two rows'."""
 SLOW_RIGHT_ROWS = range(6, MAX_LEFT_ROWS + 1) if _NEW_ROUTINES else ()
 """So many rows run at two thirds of the speed, if the weights are on the right."""
-SLOW_SUMMED_ROWS = range(2, 96) if _NEW_ROUTINES else ()
-"""The gradient of wide weights over so many rows runs at three quarters of Eigen's speed."""
+SLOW_SUMMED_ROWS, MIN_SUMMED_WIDTH = range(2, 96) if _NEW_ROUTINES else (), 128
+"""The gradient of weights so wide, over so many rows, runs at three quarters of Eigen's speed."""
+PADDED_RIGHT_ROWS = (4,) if _NEW_ROUTINES else ()
+"""With the weights on the right, one row more fills a tile and takes less time."""
+UNSHARED_ROWS, MAX_UNSHARED_SIZE = range(2, 25) if _NEW_ROUTINES else (), 250_000
+"""YNNPACK would wake another thread for so few rows and so small a matrix, which takes longer than the product."""
 MIN_LEFT_ROWS = 2 if _NEW_ROUTINES else VECTOR // 2
 """With the weights on the left, fewer rows take as long as these."""
 
@@ -39,6 +46,15 @@ def times_transposed(rows: Array, transposed: Array) -> Array:
     if SLOW_SINGLE_ROWS and len(rows) == 1:
         return times_on_left(jnp.pad(rows, ((0, 1), (0, 0))), transposed)[:1]
     return rows @ transposed.T
+
+
+def times_on_right(rows: Array, matrix: Array) -> Array:
+    """Compute `rows @ matrix`."""
+    if len(rows) in UNSHARED_ROWS and matrix.size <= MAX_UNSHARED_SIZE and xla.has_options.value:
+        return _by_eigen(rows, matrix)
+    if len(rows) in PADDED_RIGHT_ROWS:
+        return optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0))) @ matrix)[:-1]
+    return rows @ matrix
 
 
 def repays_transposing(rows: int, target: Target, decoding: bool = False) -> bool:
@@ -72,7 +88,19 @@ def times_on_left(rows: Array, transposed: Array) -> Array:
     return (transpose(columns) if columns.size > MAX_STRIDED_SIZE else written(columns.T))[: len(rows)]
 
 
-def outer_by_eigen(left: Array, right: Array) -> Array:
-    """Compute `left.T @ right` as a pointwise convolution, which XLA makes a product only after YNNPACK has chosen."""
-    columns, numbers = transpose(left)[:, None], ("NWC", "WIO", "NWC")
-    return conv_general_dilated(columns, right[None], (1,), "VALID", dimension_numbers=numbers)[:, 0]
+def outer(left: Array, right: Array) -> Array:
+    """Compute `left.T @ right`, the gradient of weights."""
+    (rows, inner), columns = left.shape, right.shape[1]
+    conflicts = columns % CONFLICTING_WIDTH == 0 and inner <= 2 * CONFLICTING_WIDTH
+    if rows in SLOW_SUMMED_ROWS and min(inner, columns) >= MIN_SUMMED_WIDTH and not conflicts:
+        return _by_eigen(transpose(left), right)
+    if rows > 1 and (conflicts or inner % CONFLICTING_WIDTH == 0):
+        return optimization_barrier(transpose(left) @ right)
+    return left.T @ right
+
+
+def _by_eigen(left: Array, right: Array) -> Array:
+    """Compute `left @ right` as a pointwise convolution, which XLA makes a product only after YNNPACK has chosen."""
+    return conv_general_dilated(left[:, None], right[None], (1,), "VALID", dimension_numbers=("NWC", "WIO", "NWC"))[
+        :, 0
+    ]

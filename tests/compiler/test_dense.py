@@ -63,6 +63,27 @@ def test_a_single_row_is_multiplied_by_transposed_weights_as_one_of_two(monkeypa
     assert_close(pull(np.ones((1, 3), np.float32))[0], row.T @ np.ones((1, 3)), 1e-5)
 
 
+@pytest.mark.parametrize("rows", [3, 4], ids=["by Eigen", "padded"])
+def test_a_few_rows_product_and_its_gradients(monkeypatch, rows):
+    monkeypatch.setattr(few_rows, "UNSHARED_ROWS", [3])
+    monkeypatch.setattr(few_rows, "PADDED_RIGHT_ROWS", [4])
+    x, matrix, gradient = (wave(*shape).astype(np.float32) for shape in ((rows, 5), (5, 7), (rows, 7)))
+
+    def results(x, matrix):
+        result, pull = jax.vjp(lambda x, matrix: dense.times(x, matrix, rows, "cpu"), x, matrix)
+        return result, *pull(gradient)
+
+    for actual, expected in zip(xla.jit(results)(x, matrix), (x @ matrix, gradient @ matrix.T, x.T @ gradient)):
+        assert_close(actual, expected, 1e-5)
+
+
+@pytest.mark.parametrize("widths", [(few_rows.CONFLICTING_WIDTH, 3), (3, few_rows.CONFLICTING_WIDTH)])
+def test_a_gradient_over_few_rows_whose_widths_conflict_in_the_cache(widths):
+    rows, gradient = (wave(5, width).astype(np.float32) for width in widths)
+    product = xla.jit(lambda *both: dense.matrix_gradient(*both, 5, "cpu"))
+    assert_close(product(rows, gradient), rows.T @ gradient, 1e-5)
+
+
 def test_a_wide_gradient_over_few_rows_is_a_product_of_eigens(monkeypatch):
     monkeypatch.setattr(few_rows, "SLOW_SUMMED_ROWS", [5])
     rows, gradient = (wave(5, dense.MIN_COLUMNS + more).astype(np.float32) for more in (0, 3))

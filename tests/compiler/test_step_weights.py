@@ -16,6 +16,7 @@ from tests.ops.support import assert_close, wave
     [
         ("cpu", 1, 1),
         ("cpu", 3, 3),
+        ("cpu", 4, 1),
         ("core", 19, 1),
         ("cpu", few_rows.MAX_LEFT_ROWS + 1, 1),
         ("gpu", 5, 2),
@@ -24,6 +25,7 @@ from tests.ops.support import assert_close, wave
 )
 def test_the_lanes_in_use_get_their_product(monkeypatch, platform, lanes, rows_in_lane, transposed, slow_rows):
     monkeypatch.setattr(few_rows, "SLOW_RIGHT_ROWS", slow_rows)
+    monkeypatch.setattr(few_rows, "PADDED_RIGHT_ROWS", [4] if slow_rows else [])
     monkeypatch.setattr(weights, "MIN_SAVED", 1)
     monkeypatch.setattr(few_rows, "MAX_STRIDED_SIZE", 200)
     rows, matrix = wave(lanes, rows_in_lane, 7).astype(np.float32), wave(7, 35).astype(np.float32)

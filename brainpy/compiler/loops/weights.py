@@ -49,7 +49,7 @@ class StepWeights:
             left, widths = matrix if transposed else transpose(matrix), _widths(lanes, size, few_rows.whole_vectors)
             return StepWeights(left, inner, outer, few_rows.times_on_left, widths)
         padded = jnp.pad(transpose(matrix) if transposed else matrix, ((0, 0), (0, _spare_columns(outer, lanes))))
-        return StepWeights(padded, inner, outer, jnp.matmul, _widths(lanes, size, partial(max, 2)))
+        return StepWeights(padded, inner, outer, few_rows.times_on_right, _widths(lanes, size, partial(max, 2)))
 
     def times(self, by_lane: Array, in_use: Array) -> Array:
         """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`."""
