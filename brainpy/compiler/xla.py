@@ -18,6 +18,7 @@ _CPU_OPTIONS = {
     # Without this analysis XLA copies every parameter, and all of the optimizer's state, at each update.
     "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_disable_hlo_passes": _BARRIER_PASSES,
+    "xla_cpu_prefer_vector_width": 512,  # Where the CPU has such vectors. By default XLA uses half of each.
 }
 
 

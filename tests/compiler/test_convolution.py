@@ -72,6 +72,12 @@ def test_patches_with_strides_and_dilation(monkeypatch, kernels, lowers, counts,
     assert max(errors((9, 10), kernels, lowers, counts, 7, channels, np.float64, direct, stride, dilation)) < 1e-12
 
 
+@pytest.mark.parametrize(("least", "stride", "count"), [(8, 1, 10), (12, 1, 7), (12, 2, 5), (64, 2, 3)])
+def test_few_maps_are_filled_up_with_the_next_pixels(monkeypatch, least, stride, count):
+    monkeypatch.setattr(direct, "MIN_MAPS_OF_FEW_CHANNELS", least)
+    assert max(errors((9, 10), (3, 3), (1, 1), (4, count), 2, 3, np.float64, direct, stride)) < 1e-12
+
+
 @pytest.mark.parametrize("taps", [3, 5])
 def test_rounding_in_single_precision(taps):
     assert max(errors((16, 16), (taps, taps), (taps // 2,) * 2, (16, 16), 4, 32, np.float32)) < 1e-4

@@ -5,6 +5,7 @@ XLA computes that gradient as a convolution with images in the place of channels
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,22 +16,35 @@ from jax import lax
 
 from brainpy.compiler.barriers import stored, written
 from brainpy.compiler.chunks import by_chunks
+from brainpy.compiler.targets import CPU_VECTOR
 from brainpy.ops.convolution import convolve_images
 from brainpy.ops.windows import MAX_SLICES, Window
 
 MIN_CHUNK_PIXELS = 512
 """The inner size of each product. With fewer, adding up the products would take much of the time."""
 MIN_MAPS, MAP_MULTIPLE, CHANNEL_MULTIPLE = 32, 8, 4
-"""XLA's fast routine is slower for fewer maps and for other multiples. Zeros fill them up."""
+"""XLA's fast routine is slower for fewer maps and for other multiples."""
+MIN_MAPS_OF_FEW_CHANNELS = 4 * CPU_VECTOR
+"""With fewer channels than that multiple, as a picture has, it takes up to five times as long for fewer maps."""
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
 def convolve(kernel: jax.Array, x: jax.Array, used: Any, windows: tuple[Window, ...]) -> jax.Array:
-    """Slide `[maps, channels, height, width]` kernels over `[images, height, width, channels]`."""
-    maps, channels = kernel.shape[:2]
-    spare = -channels % CHANNEL_MULTIPLE if channels > CHANNEL_MULTIPLE else 0
-    kernel = jnp.pad(kernel, [(0, max(-maps % MAP_MULTIPLE, MIN_MAPS - maps)), (0, spare), (0, 0), (0, 0)])
-    return convolve_images(kernel, jnp.pad(x, [(0, 0)] * 3 + [(0, spare)]), windows)[..., :maps]
+    """Slide `[maps, channels, height, width]` kernels over `[images, height, width, channels]`.
+
+    Too few maps are filled up with those of the next pixels in the row, and then with zeros.
+    """
+    (maps, channels), (down, across) = kernel.shape[:2], windows
+    least, spare = MIN_MAPS, -channels % CHANNEL_MULTIPLE
+    if channels < CHANNEL_MULTIPLE:
+        least, spare = MIN_MAPS_OF_FEW_CHANNELS, 0
+    pixels = max(min(least // maps, across.count), 1) if across.dilation == 1 and across.stride < across.kernel else 1
+    shifts = range(0, pixels * across.stride, across.stride)
+    kernel = jnp.concatenate([jnp.pad(kernel, [(0, 0), (0, spare), (0, 0), (at, shifts[-1] - at)]) for at in shifts])
+    kernel = jnp.pad(kernel, [(0, max(-len(kernel) % MAP_MULTIPLE, least - len(kernel))), (0, 0), (0, 0), (0, 0)])
+    wide = replace(across, kernel=kernel.shape[3], stride=pixels * across.stride, count=-(-across.count // pixels))
+    y = convolve_images(kernel, jnp.pad(x, [(0, 0)] * 3 + [(0, spare)]), (down, wide))
+    return y[..., : pixels * maps].reshape(len(x), down.count, -1, maps)[:, :, : across.count]
 
 
 def _backward(windows: tuple[Window, ...], saved: tuple[Any, ...], gradient: jax.Array) -> Any:
