@@ -24,6 +24,7 @@ VECTORIZED_SHORT_LOOPS = "--xla_backend_extra_options=xla_cpu_disable_loop_unrol
 """LLVM would unroll a short loop, as over an image's channels, into scalar code. One program cannot ask for this."""
 LONG_CALL_SECONDS, RELEASE_SECONDS = 0.1, 0.001
 """A call that is waited for so long may have a large workspace, and XLA's threads free that within the shorter time."""
+MAX_POLLED_SECONDS = 0.0005
 
 _made_core_devices = False
 """Whether the CPU's devices are brainpy's doing, and not the user's way of asking for several workers."""
@@ -107,6 +108,13 @@ def finish_call(results: Any) -> None:
     jax.block_until_ready(results)
     if time.perf_counter() - started > LONG_CALL_SECONDS:
         time.sleep(RELEASE_SECONDS)  # The results are announced first, and JAX has no event for the rest.
+
+
+def await_briefly(result: jax.Array) -> None:
+    """Poll for a result that may come soon, letting other threads run. Waking from a wait would take tens of µs."""
+    end = time.perf_counter() + MAX_POLLED_SECONDS
+    while hasattr(os, "sched_yield") and not result.is_ready() and time.perf_counter() < end:
+        os.sched_yield()
 
 
 def _threads() -> int:
