@@ -12,7 +12,8 @@ from brainpy.api.computation import BatchLayout, Computation
 from brainpy.api.inputs import InputData, Signature
 from brainpy.graph.analysis import multiplications
 from brainpy.graph.node import Network, Node, precision_name, reachable
-from brainpy.runtime.device import await_briefly, computing_on
+from brainpy.runtime.device import computing_on
+from brainpy.runtime.waiting import poll_briefly
 
 MAX_KEPT_LAYOUTS = 256
 MAX_KEPT_SAMPLES = 4096
@@ -90,7 +91,7 @@ class _DeviceInference(Computation):
             layout = self.layout(given)
             layout = self._layouts[key] = layout._replace(batch=jax.device_put(layout.batch))
         outputs = self._outputs(parameters, layout.batch, self.samples(given, layout.batch))
-        await_briefly(outputs[-1])
+        poll_briefly(outputs[-1])
         return [
             (np.array(output) if rows is None else np.asarray(output)[rows], lengths)
             for output, rows, lengths in zip(outputs, layout.rows, layout.lengths)

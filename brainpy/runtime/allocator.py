@@ -11,8 +11,8 @@ from typing import Any
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 MAX_KEPT_FREE_BYTES = 1 << 30
 """At the top of the heap: more than the workspace of any usual step."""
-MAX_UNTRIMMED_GROWTH = 16 << 20
-"""Less growth than this is not worth the page faults that follow a trim."""
+HUGE_PAGE_BYTES = MAX_KEPT_FREE_BYTES - (16 << 20)
+"""Of the heap's unused addresses. With more, glibc would soon hand them all back."""
 MIN_TIDIED_SECONDS = 0.3
 """A shorter compilation leaves few holes in the heap."""
 LARGE_HOLES, SMALL_HOLES = ([1 << power for power in powers] for powers in (range(27, 19, -1), range(19, 9, -1)))
@@ -22,7 +22,6 @@ FRAME_SLOTS = 1 << 16
 
 _glibc: Any = None
 _fillers: list[int] = []
-_trimmed_at = 0
 
 
 def keep_freed_memory() -> None:
@@ -38,7 +37,7 @@ def keep_freed_memory() -> None:
         for parameter, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, MAX_KEPT_FREE_BYTES)):
             _glibc.mallopt(parameter, value)
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow would keep a heap of its own.
-        _ask_for_huge_pages(MAX_KEPT_FREE_BYTES - MAX_UNTRIMMED_GROWTH)
+        _ask_for_huge_pages()
 
 
 def keep_frames(function: Callable[[], int]) -> int:
@@ -63,10 +62,11 @@ def _is_unlimited() -> bool:
     return all(resource.getrlimit(kind)[0] == resource.RLIM_INFINITY for kind in kinds)
 
 
-def _ask_for_huge_pages(size: int) -> None:
+def _ask_for_huge_pages() -> None:
     """Extend the heap by addresses that Linux may back with huge pages."""
-    if hasattr(mmap, "MADV_HUGEPAGE") and _is_unlimited() and (start := _glibc.malloc(ctypes.c_size_t(size))):
-        _glibc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+    size = ctypes.c_size_t(HUGE_PAGE_BYTES)
+    if hasattr(mmap, "MADV_HUGEPAGE") and _is_unlimited() and (start := _glibc.malloc(size)):
+        _glibc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), size, mmap.MADV_HUGEPAGE)
         _glibc.free(ctypes.c_void_p(start))
 
 
@@ -102,15 +102,12 @@ def _free(blocks: list[int]) -> None:
         _glibc.free(ctypes.c_void_p(blocks.pop()))
 
 
-def trim_if_grown() -> None:
-    """Hand the heap's holes back if the peak has grown. Call it while a call holds its workspace, which then stays.
+def hand_back_free_memory() -> None:
+    """Call it just before a call with a large workspace, which then gets the same pages from Linux.
 
-    glibc often cannot reuse an aligned block for another of the same size, and then the old workspace lies idle.
+    glibc caches the few bytes that it cuts off an aligned block, so its place is then too small for another of the same
+    size. Old workspaces would lie idle, and take up to as much memory again as those in use.
     """
-    global _trimmed_at
     if _glibc:
-        import resource  # Windows has none.
-
-        if (peak := 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) > _trimmed_at + MAX_UNTRIMMED_GROWTH:
-            _glibc.malloc_trim(ctypes.c_size_t(MAX_KEPT_FREE_BYTES))
-            _trimmed_at = peak
+        _glibc.malloc_trim(ctypes.c_size_t(0))
+        _ask_for_huge_pages()

@@ -1,7 +1,6 @@
 """Setting JAX up for a command: its device, its precision and its threads."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,9 +21,6 @@ PATIENT_EXCHANGES = " ".join(
 """By default XLA aborts when a core waits a minute for another, as one very long sequence can make it."""
 VECTORIZED_SHORT_LOOPS = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 """LLVM would unroll a short loop, as over an image's channels, into scalar code. One program cannot ask for this."""
-LONG_CALL_SECONDS, RELEASE_SECONDS = 0.1, 0.001
-"""A call that is waited for so long may have a large workspace, and XLA's threads free that within the shorter time."""
-MAX_POLLED_SECONDS = 0.0005
 
 _made_core_devices = False
 """Whether the CPU's devices are brainpy's doing, and not the user's way of asking for several workers."""
@@ -100,21 +96,6 @@ def worker_devices() -> list[Any]:
     if platform == "cpu" and _made_core_devices:
         return list({device.process_index: device for device in reversed(devices)}.values())[::-1]
     return devices
-
-
-def finish_call(results: Any) -> None:
-    """Wait until the CPU's call that gives these has freed its workspace, so that the next call can reuse that."""
-    started = time.perf_counter()
-    jax.block_until_ready(results)
-    if time.perf_counter() - started > LONG_CALL_SECONDS:
-        time.sleep(RELEASE_SECONDS)  # The results are announced first, and JAX has no event for the rest.
-
-
-def await_briefly(result: jax.Array) -> None:
-    """Poll for a result that may come soon, letting other threads run. Waking from a wait would take tens of µs."""
-    end = time.perf_counter() + MAX_POLLED_SECONDS
-    while hasattr(os, "sched_yield") and not result.is_ready() and time.perf_counter() < end:
-        os.sched_yield()
 
 
 def _threads() -> int:

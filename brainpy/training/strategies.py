@@ -11,9 +11,9 @@ import numpy as np
 from brainpy import compiler, log
 from brainpy.compiler import TrainMode
 from brainpy.data import Minibatch
-from brainpy.runtime.allocator import trim_if_grown
-from brainpy.runtime.device import core_devices, finish_call, worker_devices
+from brainpy.runtime.device import core_devices, worker_devices
 from brainpy.runtime.executor import pipelined
+from brainpy.runtime.waiting import finish_call
 from brainpy.training.distributed.cores import CoreParallel, shard_count
 from brainpy.training.distributed.data_parallel import DataParallel, subminibatches
 from brainpy.training.distributed.local_sgd import LocalSGD
@@ -51,14 +51,9 @@ def run_epoch(
     def calls() -> Iterator[tuple[int, Any]]:
         final.append((yield from steps))
 
-    for count, totals in pipelined(map(_trimming, calls())):
+    for count, totals in pipelined(calls()):
         progress(totals[:count])
     return final[0]
-
-
-def _trimming(call: tuple[int, Any]) -> tuple[int, Any]:
-    trim_if_grown()  # The call has just started, so it holds its workspace.
-    return call
 
 
 class Serial:

@@ -19,7 +19,7 @@ from brainpy.data import Minibatch, SparseRows, prefetch
 from brainpy.graph.analysis import multiplications
 from brainpy.graph.node import Node
 from brainpy.graph.values import static
-from brainpy.runtime.device import finish_call
+from brainpy.runtime.waiting import finish_call
 from brainpy.training.distributed.mesh import WorkerMesh
 from brainpy.training.learner import Arrays, State
 from brainpy.training.setup import Calls, StepInputs, StepSchedule, TrainingSetup
