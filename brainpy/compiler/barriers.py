@@ -26,6 +26,14 @@ def transpose(matrix: jax.Array) -> jax.Array:
     return _row_major(matrix.T if COPIES_TWICE else written(matrix.T))
 
 
+def widened(x: jax.Array, count: int) -> jax.Array:
+    """Append zeros to the last axis. XLA pads that number by number, but joins arrays run by run."""
+    if not count:
+        return x
+    parts = lax.optimization_barrier([x, lax.full((*x.shape[:-1], count), 0, x.dtype)])
+    return lax.optimization_barrier(lax.concatenate(parts, x.ndim - 1))
+
+
 def _row_major(x: jax.Array) -> jax.Array:
     if xla.has_options.value:  # A caller's own program loses its barriers anyway, and `jax.export` refuses layouts.
         x = with_layout_constraint(x, Layout(tuple(range(x.ndim))))

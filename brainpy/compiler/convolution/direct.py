@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from brainpy.compiler.barriers import stored, written
+from brainpy.compiler.barriers import stored, widened, written
 from brainpy.compiler.chunks import by_chunks
 from brainpy.compiler.targets import CPU_VECTOR
 from brainpy.ops.convolution import convolve_images
@@ -43,7 +43,7 @@ def convolve(kernel: jax.Array, x: jax.Array, used: Any, windows: tuple[Window, 
     kernel = jnp.concatenate([jnp.pad(kernel, [(0, 0), (0, spare), (0, 0), (at, shifts[-1] - at)]) for at in shifts])
     kernel = jnp.pad(kernel, [(0, max(-len(kernel) % MAP_MULTIPLE, least - len(kernel))), (0, 0), (0, 0), (0, 0)])
     wide = replace(across, kernel=kernel.shape[3], stride=pixels * across.stride, count=-(-across.count // pixels))
-    y = convolve_images(kernel, jnp.pad(x, [(0, 0)] * 3 + [(0, spare)]), (down, wide))
+    y = convolve_images(kernel, widened(x, spare), (down, wide))
     return y[..., : pixels * maps].reshape(len(x), down.count, -1, maps)[:, :, : across.count]
 
 

@@ -15,15 +15,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from brainpy.compiler.barriers import stored
+from brainpy.compiler.barriers import stored, widened
 from brainpy.compiler.chunks import by_chunks
+from brainpy.compiler.convolution import tile_products
 from brainpy.ops.windows import Window
 
 TILE = 4
 """Output pixels on a side of a tile. Larger tiles save few more multiplications and lose digits quickly."""
 POINTS = (0, 1, -1, 0.5, -2, -0.5, 2)
 """Where the polynomials are evaluated, beside infinity. These keep the transforms' entries near 1."""
-MIN_CHANNELS = 12
+MIN_CHANNELS = 9
 """With fewer on either side, the transforms cost more than the products save."""
 CHUNK_ELEMENTS = 1 << 14
 """Of the images that are transformed at once, so that the tiles stay in the core's cache."""
@@ -59,7 +60,7 @@ def convolve(kernel: jax.Array, x: jax.Array, used: Any, windows: tuple[Window, 
 
     def chunk(_: jax.Array, images: jax.Array) -> tuple[jax.Array, None]:
         tiles = _overlapping_tiles(images, transforms, [w.lower for w in windows], sizes)
-        return _assemble(tiles @ weights, transforms, sizes, len(kernel)), None
+        return _assemble(tile_products.times(tiles, weights), transforms, sizes, len(kernel)), None
 
     return by_chunks(chunk, [x], _chunk_size(sizes, len(kernel)), used)[0]
 
@@ -74,10 +75,11 @@ def _backward(windows: tuple[Window, ...], saved: tuple[Any, ...], gradient: jax
 
     def chunk(is_new: jax.Array, gradients: jax.Array, images: jax.Array) -> tuple[jax.Array, jax.Array]:
         tiles = _overlapping_tiles(gradients, transforms, [w.kernel - 1 - w.lower for w in windows], sizes)
-        d_weights = _adjoining_tiles(jnp.where(is_new, images, 0), transforms) @ tiles
-        return _assemble(tiles @ weights, transforms, sizes, x.shape[3]), d_weights
+        d_weights = tile_products.outer(_adjoining_tiles(jnp.where(is_new, images, 0), transforms), tiles)
+        return _assemble(tile_products.times(tiles, weights), transforms, sizes, x.shape[3]), d_weights
 
     d_x, d_weights = by_chunks(chunk, [gradient, x], _chunk_size(sizes, x.shape[3]), used, in_place=True)
+    d_weights = d_weights.reshape(len(weights), -1, *d_weights.shape[1:]).sum(1)
     d_kernel = _transform_kernel(mirroring.T, d_weights)[:, : x.shape[3], : len(kernel)]
     return d_kernel.transpose(2, 1, 0).reshape(kernel.shape), d_x, None
 
@@ -129,7 +131,7 @@ def _combine(matrix: np.ndarray, x: jax.Array, along: int, axis: int) -> jax.Arr
 def _padded(x: jax.Array, before: Sequence[int], sizes: Sequence[int]) -> jax.Array:
     """Pad or cut `[images, height, width, channels]` to these sizes, and to whole vectors of channels."""
     edges = [(lower, size - lower - old, 0) for lower, size, old in zip(before, sizes, x.shape[1:3])]
-    return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, -x.shape[3] % VECTOR, 0)])
+    return lax.pad(widened(x, -x.shape[3] % VECTOR), jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
 
 
 def _overlapping_tiles(
@@ -137,7 +139,11 @@ def _overlapping_tiles(
 ) -> jax.Array:
     """Transform `[images, height, width, channels]` into the `[places, tiles, channels]` for outputs of `sizes`."""
     (rows, columns), (down, across) = (each.image for each in transforms), (TILE * -(-size // TILE) for size in sizes)
-    padded = _padded(x, before, (down + len(rows) - TILE, across + len(columns) - TILE))
+    return _transformed(_padded(x, before, (down + len(rows) - TILE, across + len(columns) - TILE)), rows, columns)
+
+
+def _transformed(padded: jax.Array, rows: np.ndarray, columns: np.ndarray) -> jax.Array:
+    """Apply a matrix along each axis of the images' tiles, giving `[places, tiles, channels]`."""
     images, height, width, channels = padded.shape
     pixels = stored(padded, images, height, -1)
     tiles = _combine(rows, pixels, 1, 2)
@@ -156,12 +162,6 @@ def _assemble(tiles: jax.Array, transforms: Sequence[Transforms], sizes: Sequenc
 
 
 def _adjoining_tiles(x: jax.Array, transforms: Sequence[Transforms]) -> jax.Array:
-    """Apply the transpose of `_assemble`, giving `[places, channels, tiles]`: XLA's fast product wants it so."""
-    (rows, columns), (down, across) = (each.output for each in transforms), (-(-n // TILE) for n in x.shape[1:3])
-    padded = _padded(x, (0, 0), (down * TILE, across * TILE))
-    pixels = stored(padded, -1, TILE, across, TILE, padded.shape[3])
-    pixels = stored(pixels.transpose(1, 3, 0, 2, 4), TILE * TILE, -1, padded.shape[3])
-    pixels = stored(pixels.mT, TILE, TILE, padded.shape[3], -1)  # In two steps, each has a long innermost loop.
-    tiles = stored(_combine(rows, pixels, 0, 1), len(rows), TILE, -1)
-    tiles = _combine(columns, tiles, 1, 2)
-    return stored(tiles, len(rows) * len(columns), padded.shape[3], -1)
+    """Apply the transpose of `_assemble`, giving `[places, tiles, padded channels]`."""
+    padded = _padded(x, (0, 0), [size + -size % TILE for size in x.shape[1:3]])
+    return _transformed(padded.reshape(-1, TILE, *padded.shape[2:]), *(each.output for each in transforms))
