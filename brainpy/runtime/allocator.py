@@ -12,7 +12,7 @@ _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 MAX_KEPT_FREE_BYTES = 1 << 30
 """At the top of the heap: more than the workspace of any usual step."""
 HUGE_PAGE_BYTES = MAX_KEPT_FREE_BYTES - (16 << 20)
-"""Of the heap's unused addresses. With more, glibc would soon hand them all back."""
+"""Of the heap's addresses. With more, glibc could hand the unused ones back, and new ones get no huge pages."""
 MIN_TIDIED_SECONDS = 0.3
 """A shorter compilation leaves few holes in the heap."""
 LARGE_HOLES, SMALL_HOLES = ([1 << power for power in powers] for powers in (range(27, 19, -1), range(19, 9, -1)))
@@ -22,6 +22,7 @@ FRAME_SLOTS = 1 << 16
 
 _glibc: Any = None
 _fillers: list[int] = []
+_huge_pages_end = 0
 
 
 def keep_freed_memory() -> None:
@@ -30,13 +31,14 @@ def keep_freed_memory() -> None:
     XLA allocates its workspace anew for every call. By default that is mapped and unmapped each time, and the page
     faults take a tenth or more of a large training step.
     """
-    global _glibc
+    global _glibc, _huge_pages_end
     if platform.libc_ver()[0] == "glibc":
         _glibc = ctypes.CDLL(None)
-        _glibc.malloc.restype = ctypes.c_void_p
+        _glibc.malloc.restype = _glibc.sbrk.restype = ctypes.c_void_p
         for parameter, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, MAX_KEPT_FREE_BYTES)):
             _glibc.mallopt(parameter, value)
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow would keep a heap of its own.
+        _huge_pages_end = _heap_end() + HUGE_PAGE_BYTES
         _ask_for_huge_pages()
 
 
@@ -62,9 +64,13 @@ def _is_unlimited() -> bool:
     return all(resource.getrlimit(kind)[0] == resource.RLIM_INFINITY for kind in kinds)
 
 
+def _heap_end() -> int:
+    return int(_glibc.sbrk(ctypes.c_ssize_t(0)))
+
+
 def _ask_for_huge_pages() -> None:
     """Extend the heap by addresses that Linux may back with huge pages."""
-    size = ctypes.c_size_t(HUGE_PAGE_BYTES)
+    size = ctypes.c_size_t(max(_huge_pages_end - _heap_end(), 0))
     if hasattr(mmap, "MADV_HUGEPAGE") and _is_unlimited() and (start := _glibc.malloc(size)):
         _glibc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), size, mmap.MADV_HUGEPAGE)
         _glibc.free(ctypes.c_void_p(start))
@@ -78,6 +84,7 @@ def tidy_after_compiling(event: str, duration_secs: float, **_: Any) -> None:
     """
     if _glibc and event == "/jax/core/compile/backend_compile_duration" and duration_secs > MIN_TIDIED_SECONDS:
         _free(_fillers)
+        _glibc.malloc_trim(ctypes.c_size_t(MAX_KEPT_FREE_BYTES))  # Memory is at its peak, and the search touches more.
         if _is_unlimited() and (top := _glibc.malloc(ctypes.c_size_t(2 * LARGE_HOLES[0]))):
             _free([top])
             large = _take_holes(LARGE_HOLES, top)

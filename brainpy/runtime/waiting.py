@@ -4,7 +4,6 @@ import os
 import time
 from collections import deque
 from itertools import pairwise
-from statistics import fmean
 from typing import Any
 
 import jax
@@ -29,7 +28,8 @@ def finish_call(results: Any) -> None:
         return
     if seconds[-1] > LONG_CALL_SECONDS:
         time.sleep(RELEASE_SECONDS)  # The results are announced first, and JAX has no event for the rest.
-    if fmean(sorted(seconds)[:-1] or seconds) > MIN_HANDED_BACK_SECONDS:  # The longest may have compiled.
+    # The longest may have compiled, and an epoch's last call may be short.
+    if sorted(seconds)[-2 if len(seconds) > 2 else -1] > MIN_HANDED_BACK_SECONDS:
         hand_back_free_memory()
 
 
