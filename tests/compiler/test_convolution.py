@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from brainpy.compiler import program
-from brainpy.compiler.convolution import direct, winograd
+from brainpy.compiler.convolution import direct, tile_products, winograd
 from brainpy.compiler.passes.channels_last import WinogradConvolution
 from brainpy.ops.windows import Window
 from tests.compiler.support import Runner, assert_close, build, minibatch, sequences
@@ -76,6 +76,15 @@ def test_patches_with_strides_and_dilation(monkeypatch, kernels, lowers, counts,
 def test_few_maps_are_filled_up_with_the_next_pixels(monkeypatch, least, stride, count):
     monkeypatch.setattr(direct, "MIN_MAPS_OF_FEW_CHANNELS", least)
     assert max(errors((9, 10), (3, 3), (1, 1), (4, count), 2, 3, np.float64, direct, stride)) < 1e-12
+
+
+@pytest.mark.parametrize("fused_channels", [0, 16])
+@pytest.mark.parametrize("sizes", [(16, 20), (4, 76)], ids=["parts of ten tiles", "a prime number of tiles"])
+def test_fused_sums_and_the_librarys_products(monkeypatch, sizes, fused_channels):
+    for name in ("MAX_FUSED_CHANNELS", "MAX_FUSED_GRADIENT_CHANNELS"):
+        monkeypatch.setattr(tile_products, name, fused_channels)
+    jax.clear_caches()
+    assert max(errors(sizes, (3, 3), (1, 1), sizes, 1, 8, np.float64)) < 1e-12
 
 
 @pytest.mark.parametrize("taps", [3, 5])
