@@ -33,7 +33,7 @@ def finish_call(results: Any) -> None:
         hand_back_free_memory()
 
 
-def poll_briefly(result: jax.Array) -> None:
+def poll_briefly(result: Any) -> None:
     """Poll for a result that may come soon, letting other threads run. Waking from a wait takes tens of µs."""
     end = time.perf_counter() + MAX_POLLED_SECONDS
     while hasattr(os, "sched_yield") and not result.is_ready() and time.perf_counter() < end:
