@@ -3,7 +3,6 @@
 import platform
 import subprocess
 import sys
-from collections import deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -62,24 +61,14 @@ def test_free_memory_is_handed_back_and_the_heap_keeps_its_addresses():
     assert (blocks > 1.8).all() and (moved < 1 << 20).all()
 
 
-@pytest.mark.parametrize(
-    ("seconds", "handed_back"),
-    [
-        ([5, 0.1, 0.1, 0.9, 0.1], [True, True, False, True, True]),
-        ([5, 0.1, 1, 0.1], [True] * 4),
-        ([0.1] * 3, [False] * 3),
-    ],
-    ids=["short calls", "short last calls", "nothing to compile"],
-)
-def test_memory_is_handed_back_after_long_calls(monkeypatch, seconds, handed_back):
-    clock, handed = iter(np.cumsum([0, *seconds])), []
-    monkeypatch.setattr(waiting, "time", SimpleNamespace(perf_counter=lambda: next(clock), sleep=lambda _: None))
-    monkeypatch.setattr(waiting, "_finished_at", deque(maxlen=waiting._finished_at.maxlen))
-    monkeypatch.setattr(waiting, "hand_back_free_memory", lambda: handed.__setitem__(-1, True))
-    for _ in range(len(seconds) + 1):
-        handed.append(False)
-        waiting.finish_call(None)
-    assert handed == [False, *handed_back]
+def test_memory_is_handed_back_where_full_calls_are_long(monkeypatch):
+    times, handed, calls = SimpleNamespace(user=9.0), [], waiting.CpuCalls()
+    monkeypatch.setattr(waiting, "os", SimpleNamespace(times=lambda: times))
+    monkeypatch.setattr(waiting, "hand_back_free_memory", lambda: handed.append(times.user))
+    for count, seconds in [(8, 1), (1, 0.125), (8, 0.125), (8, 0.125)]:
+        calls.finish_last(None, count)
+        times.user += seconds
+    assert handed == [10, 10.125]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts a thread's page faults")

@@ -72,7 +72,11 @@ def is_additive(node: Node) -> bool:
 
 def multiplications(roots: Sequence[Node], sparse: Collection[str]) -> int:
     """Estimate the multiplications for one sample. A product with one of the `sparse` inputs only looks rows up."""
-    nodes = reachable(expanded(roots).values())
+    return own_multiplications(reachable(expanded(roots).values()), sparse)
+
+
+def own_multiplications(nodes: Iterable[Node], sparse: Collection[str]) -> int:
+    """Do as `multiplications` does, for these nodes of an expanded graph and none below them."""
     return sum(
         node.op.multiplications(node)
         for node in nodes

@@ -2,35 +2,39 @@
 
 import os
 import time
-from collections import deque
-from itertools import pairwise
 from typing import Any
 
 import jax
 
 from brainpy.runtime.allocator import hand_back_free_memory
 
-LONG_CALL_SECONDS, RELEASE_SECONDS = 0.05, 0.001
-"""A call that takes so long may have a large workspace, and XLA's threads free that within the shorter time."""
-MIN_HANDED_BACK_SECONDS = 0.2
-"""Shorter calls would spend over 2% of their time on page faults. Their workspaces are small, too."""
+LONG_CALL_SECONDS, RELEASE_SECONDS = 0.1, 0.001
+"""A call that computes so long may have a large workspace, and XLA's threads free that within the shorter time."""
+MIN_HANDED_BACK_SECONDS = 0.4
+"""Calls that compute less would spend over 3% of their time on page faults. Their workspaces are small, too."""
 MAX_POLLED_SECONDS = 0.0005
 """Beside a longer wait, waking up costs little."""
 
-_finished_at: deque[float] = deque(maxlen=6)
 
+class CpuCalls:
+    """Keeps a program's calls apart, so that only one workspace takes memory at a time.
 
-def finish_call(results: Any) -> None:
-    """Wait until the CPU's call that gives these has freed its workspace, so that the next call can reuse that."""
-    jax.block_until_ready(results)
-    _finished_at.append(time.perf_counter())
-    if not (seconds := [end - start for start, end in pairwise(_finished_at)]):
-        return
-    if seconds[-1] > LONG_CALL_SECONDS:
-        time.sleep(RELEASE_SECONDS)  # The results are announced first, and JAX has no event for the rest.
-    # The longest may have compiled, and an epoch's last call may be short.
-    if sorted(seconds)[-2 if len(seconds) > 2 else -1] > MIN_HANDED_BACK_SECONDS:
-        hand_back_free_memory()
+    Their seconds are those of all cores in user mode, which page faults do not lengthen.
+    """
+
+    def __init__(self) -> None:
+        self._started, self._last_count, self._most = 0.0, 0, 0
+
+    def finish_last(self, results: Any, next_count: int) -> None:
+        """Wait until the call that gives these has freed its workspace. The next has so many minibatches."""
+        jax.block_until_ready(results)
+        # An epoch's last call may be short, but has the workspace of a full one.
+        seconds = (os.times().user - self._started) * self._most / max(self._last_count, 1)
+        if seconds > LONG_CALL_SECONDS:
+            time.sleep(RELEASE_SECONDS)  # The results are announced first, and JAX has no event for the rest.
+        if seconds > MIN_HANDED_BACK_SECONDS:
+            hand_back_free_memory()
+        self._started, self._last_count, self._most = os.times().user, next_count, max(self._most, next_count)
 
 
 def poll_briefly(result: Any) -> None:

@@ -13,13 +13,14 @@ from brainpy.compiler import TrainMode
 from brainpy.data import Minibatch
 from brainpy.runtime.device import core_devices, worker_devices
 from brainpy.runtime.executor import pipelined
-from brainpy.runtime.waiting import finish_call
+from brainpy.runtime.waiting import CpuCalls
 from brainpy.training.distributed.cores import CoreParallel, shard_count
 from brainpy.training.distributed.data_parallel import DataParallel, subminibatches
 from brainpy.training.distributed.local_sgd import LocalSGD
 from brainpy.training.distributed.mesh import WorkerMesh
 from brainpy.training.distributed.pairs import FASTER_SHARDS, PairParallel, pairing_pays
 from brainpy.training.distributed.quantize import Quantizer
+from brainpy.training.distributed.stages import StageParallel, staging_pays
 from brainpy.training.learner import State
 from brainpy.training.options import ParallelOptions
 from brainpy.training.schedules import Epoch
@@ -63,6 +64,7 @@ class Serial:
         self.setup = setup
         self.program = setup.program(training)
         self._call = compiler.jit(self.train_group, donate_argnums=0)
+        self._cpu_calls = CpuCalls()
 
     def train_group(self, carried: tuple[State, Any], batches: Any, count: Any, inputs: StepInputs) -> Any:
         return compiler.repeat(partial(self.setup.step, self.program), carried, batches, count, inputs)
@@ -77,7 +79,7 @@ class Serial:
         for group in groups:
             inputs = schedule.take(group.minibatches, len(group.batch.samples))
             if self.program.platform == "cpu":
-                finish_call(state)
+                self._cpu_calls.finish_last(state, group.count)
             (state, carry), totals = self._call((state, carry), group.batch, group.count, inputs)
             yield group.count, totals
         return state
@@ -133,7 +135,9 @@ class StrategyCache:
         shards = shard_count(self._setup, training, first)
         if shards < FASTER_SHARDS and pairing_pays(self._setup, first):
             return (_in_pairs,)
-        return (_in_shards, min(shards, cores)) if shards > 1 else (Serial,)
+        if shards > 1:
+            return _in_shards, min(shards, cores)
+        return (_in_stages,) if staging_pays(self._setup, first) else (Serial,)
 
 
 def _in_shards(setup: TrainingSetup, training: TrainMode, cores: int) -> Strategy:
@@ -146,6 +150,12 @@ def _in_pairs(setup: TrainingSetup, training: TrainMode) -> Strategy:
     if setup.sgd.trace_level > 0:
         log.info("Running independent loops side by side on 2 cores.")
     return PairParallel(setup, training, WorkerMesh(core_devices()[:2]))
+
+
+def _in_stages(setup: TrainingSetup, training: TrainMode) -> Strategy:
+    if setup.sgd.trace_level > 0:
+        log.info("Dividing the layers between 2 cores.")
+    return StageParallel(setup, training, WorkerMesh(core_devices()[:2]))
 
 
 def _in_subminibatches(setup: TrainingSetup, training: TrainMode) -> Strategy:

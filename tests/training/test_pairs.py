@@ -1,69 +1,31 @@
 """Loops that two cores run side by side train as they do one after the other."""
 
-from pathlib import Path
-
-import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
-from brainpy.runtime.device import core_devices
 from brainpy.training import loop, strategies
 from brainpy.training.distributed import pairs
+from tests.training.tagger import FSADAGRAD, assert_same, train_tagger
 
-FSADAGRAD = "gradUpdateType = fsAdaGrad ; learningRatesPerSample = 0.02 ; L2RegWeight = 0.01"
 BOTH_WAYS = "Splice (RecurrentLSTMLayer {3} (words) : RecurrentLSTMLayer {3, goBackwards=true} (words))"
-CELL = """
-    Cell (input, Delay, steps, start, scale=1) = {
-        W = ParameterTensor {(3:Inferred), init='gaussian', initValueScale=9}
-        H = ParameterTensor {(3:3), init='gaussian', initValueScale=9, learningRateMultiplier=scale}
-        h = Tanh (W * input + H * Delay (3, h, timeStep=steps, defaultHiddenActivation=start) + shared) }.h
-    shared = ParameterTensor {3, initValue=0.1}"""
 
 
 @pytest.fixture
 def train(cli, monkeypatch):
     """`train(name, hidden, ...)` gives the parameters, and the number that the second core held for itself."""
-    if len(core_devices()) < 2:
-        pytest.skip("needs two cores")
-    rng = np.random.default_rng(0)
-    lengths = rng.integers(1, 9, size=25)
-    steps = (f"{s} |x {rng.integers(12)}:1 |y {rng.integers(4)}:1\n" for s, n in enumerate(lengths) for _ in range(n))
-    Path("words.ctf").write_text("".join(steps))
     monkeypatch.setattr(pairs, "MIN_MULTIPLICATIONS", 1)
     monkeypatch.setattr(pairs, "MAX_REPEATED_WORK", 100)
 
-    def run(name, hidden, paired=True, sgd=FSADAGRAD, epochs=2, more="", sparse="false"):
+    def run(name, hidden, paired=True, **options):
         held, gather = [0], pairs.PairParallel._gather
-        Path("job.cntk").write_text(f"""
-            modelPath = {name}/m ; precision = double ; deviceId = cpu
-            train = {{ action = train ; {more}
-                BrainScriptNetworkBuilder = {{ {CELL}
-                    x = Input {{12, sparse={sparse}}} ; y = Input {{4}}
-                    words = Dropout (EmbeddingLayer {{6}} (x))
-                    z = DenseLayer {{4}} (Dropout (BatchNormalizationLayer {{}} ({hidden})))
-                    ce = CrossEntropyWithSoftmax (y, z) ; criterionNodes = (ce) }}
-                SGD = {{ maxEpochs = {epochs} ; minibatchSize = 24 ; dropoutRate = 0.3
-                    momentumAsTimeConstant = 20 ; {sgd} }}
-                reader = {{ deserializers = ({{ type = CNTKTextFormatDeserializer ; file = words.ctf
-                    input = {{ x = {{ dim = 12 ; format = sparse }}
-                              y = {{ dim = 4 ; format = sparse }} }} }}) }} }}""")
         with monkeypatch.context() as patch:
             patch.setattr(
                 pairs.PairParallel, "_gather", lambda it, each: held.append(len(it._names)) or gather(it, each)
             )
             if not paired:
                 patch.setattr(strategies, "pairing_pays", lambda *arguments: False)
-            status, log = cli("job.cntk")
-        assert status == 0, log
-        return load_file(f"{name}/m"), held[-1]
+            return train_tagger(cli, name, hidden, **options), held[-1]
 
     return run
-
-
-def assert_same(actual, expected):
-    assert actual.keys() == expected.keys()
-    for name, value in expected.items():
-        np.testing.assert_allclose(actual[name], value, rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,9 @@ from jax.flatten_util import ravel_pytree
 from brainpy.compiler import DeviceBatch, ParameterPart, TrainMode
 from brainpy.compiler.packing.packer import CurrentParameters
 from brainpy.data import Minibatch, shard
+from brainpy.graph.expand import expanded
 from brainpy.graph.loops import Loop, schedule
-from brainpy.graph.node import Dependence, Node
+from brainpy.graph.node import Dependence, Node, reachable
 from brainpy.ops.dropout import Dropout
 from brainpy.runtime.cores import MAX_COPIED_BYTES
 from brainpy.training.distributed.data_parallel import sparse_sums
@@ -46,7 +47,8 @@ def shard_count(setup: TrainingSetup, training: TrainMode, minibatch: Minibatch)
     if _has_dropout(looped, training):
         return 1  # Its masks follow the lanes.
     sequences = len(next(iter(minibatch.streams.values())).lengths)
-    work, weights = work_of(program.outputs, minibatch), sum(dense_weights(setup).values())
+    work = work_of(reachable(expanded(program.outputs).values()), minibatch)
+    weights = sum(dense_weights(setup).values())
     size = sum(array.nbytes for array in program.parameters().values())
     is_dense = not looped and all(n.op.product(n) or n.op.multiplications(n) == n.size for n in program.nodes)
     limits = (

@@ -16,25 +16,32 @@ from brainpy import compiler
 from brainpy.compiler import DeviceBatch, Program
 from brainpy.compiler.packing.packer import CurrentParameters
 from brainpy.data import Minibatch, SparseRows, prefetch
-from brainpy.graph.analysis import multiplications
+from brainpy.graph.analysis import own_multiplications
 from brainpy.graph.node import Node
 from brainpy.graph.values import static
-from brainpy.runtime.waiting import finish_call
+from brainpy.runtime.waiting import CpuCalls
 from brainpy.training.distributed.mesh import WorkerMesh
 from brainpy.training.learner import Arrays, State
 from brainpy.training.setup import Calls, StepInputs, StepSchedule, TrainingSetup
 
 MAX_BUNDLED_SIZE = 1 << 15
 """A larger array would take longer to copy than to pass by itself."""
+UPDATE_MULTIPLICATIONS = 8
+"""Updating a weight takes as long as so many multiplications of a forward pass do, with their gradients."""
 
 CoreBatches = tuple[Sequence[Minibatch], DeviceBatch]
 """A call's minibatches, and each core's arrays for them along a leading axis."""
 
 
-def work_of(roots: Sequence[Node], minibatch: Minibatch) -> int:
-    """Estimate the multiplications of a forward pass."""
+def work_of(nodes: Iterable[Node], minibatch: Minibatch) -> int:
+    """Estimate the multiplications of these nodes of an expanded graph, in a forward pass."""
     sparse = [name for name, stream in minibatch.streams.items() if isinstance(stream.samples, SparseRows)]
-    return multiplications(roots, sparse) * max(len(stream.samples) for stream in minibatch.streams.values())
+    return own_multiplications(nodes, sparse) * rows_of(minibatch)
+
+
+def rows_of(minibatch: Minibatch) -> int:
+    """Count the samples of the longest stream."""
+    return max(len(stream.samples) for stream in minibatch.streams.values())
 
 
 def dense_weights(setup: TrainingSetup) -> dict[str, int]:
@@ -85,6 +92,7 @@ class OnCores(ABC):
         self._setup, self._program, self._mesh = setup, program, mesh
         self._left: _LeftState | None = None
         self._call = mesh.shard_map(self.train_group, platform="core", donate_argnums=0)
+        self._cpu_calls = CpuCalls()
 
     def train_group(self, carried: tuple[Bundled, Any], batches: DeviceBatch, count: Any, inputs: StepInputs) -> Any:
         bundled, carry = carried
@@ -111,7 +119,7 @@ class OnCores(ABC):
             inputs = schedule.take(taken, batches.samples.shape[1])
             same = jax.tree.map(lambda x: np.stack([x] * mesh.size), (np.int32(len(taken)), inputs))
             arguments = mesh.shard((batches, *same), copy=False)
-            finish_call(bundled)
+            self._cpu_calls.finish_last(bundled, len(taken))
             (bundled, carry), totals = self._call((bundled, carry), *arguments)
             yield len(taken), totals.addressable_data(0)[0]
         return self._leave(bundled, self._gather(states()))
@@ -134,17 +142,19 @@ class OnCores(ABC):
         self._left = _LeftState(bundled, [weakref.ref(array, forget) for array in jax.tree.leaves(state)])
         return state
 
-    @abstractmethod
-    def _step(self, carried: tuple[State, Any], batch: DeviceBatch, inputs: StepInputs) -> Any:
-        """Train one core on one minibatch. Return its state and carry, and the totals of all cores."""
-
-    @abstractmethod
     def _first_part(self, minibatch: Minibatch) -> Minibatch:
         """Give what the first core takes of a minibatch."""
+        return minibatch
 
-    @abstractmethod
     def _pack(self, minibatches: Iterable[Minibatch], parameters: CurrentParameters) -> Iterator[CoreBatches]:
         """Pack the serial run's groups. They decide the dropout masks, and a resumed run may have other cores."""
+        for group in self._setup.packer().groups(minibatches, parameters=parameters):
+            copies = jax.tree.map(lambda x: np.broadcast_to(x, (self._mesh.size, *x.shape)), group.batch)
+            yield group.minibatches, copies
+
+    @abstractmethod
+    def _step(self, carried: tuple[State, Any], batch: DeviceBatch, inputs: StepInputs) -> Any:
+        """Train one core on one minibatch. Return its state and carry, and on the first core the whole totals."""
 
     @abstractmethod
     def _scatter(self, state: State) -> list[State]:

@@ -4,28 +4,22 @@ Both take the whole minibatch and compute the rest of the network. They exchange
 weights, so this serves minibatches that are too small to be sharded.
 """
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import starmap
 from typing import Any
 
-import jax
-import numpy as np
-
 from brainpy.compiler import DeviceBatch, TrainMode
-from brainpy.compiler.packing.packer import CurrentParameters
 from brainpy.compiler.passes.pair_loops import pair_loops
 from brainpy.compiler.passes.rewrite import rewrite
 from brainpy.data import Minibatch
+from brainpy.graph.node import reachable
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
-from brainpy.training.distributed.on_cores import CoreBatches, OnCores, dense_weights, work_of
+from brainpy.training.distributed.on_cores import UPDATE_MULTIPLICATIONS, OnCores, dense_weights, work_of
 from brainpy.training.learner import Arrays, State
 from brainpy.training.setup import StepInputs, TrainingSetup
 
 MIN_MULTIPLICATIONS = 1_000_000
 """In the forward pass of one core's loops. With fewer, waiting for the other core costs more than it gives."""
-UPDATE_MULTIPLICATIONS = 8
-"""Updating a weight takes as long as so many multiplications of a forward pass do, with their gradients."""
 MAX_REPEATED_WORK = 1.0
 """What both cores compute alike, relative to one core's loops. In a serial run XLA would share some of that out."""
 FASTER_SHARDS = 5
@@ -38,10 +32,10 @@ def pairing_pays(setup: TrainingSetup, minibatch: Minibatch) -> bool:
     if not program.axes.looped or program.unpacked_axes:  # With those, each length could have other pairs.
         return False
     roots = rewrite(program.outputs, program.stateful).outputs
-    whole, names = work_of(roots, minibatch), pair_loops(roots, AXIS)
+    whole, names = work_of(reachable(roots), minibatch), pair_loops(roots, AXIS)
     if not names or not all(starmap(setup.learner.treats_alike, names.items())):
         return False
-    own, paired = whole - work_of(roots, minibatch), {*names, *names.values()}
+    own, paired = whole - work_of(reachable(roots), minibatch), {*names, *names.values()}
     repeated_weights = sum(size for name, size in dense_weights(setup).items() if name not in paired)
     repeated = whole - 2 * own + UPDATE_MULTIPLICATIONS * repeated_weights
     return own >= MIN_MULTIPLICATIONS and repeated <= MAX_REPEATED_WORK * own
@@ -56,13 +50,6 @@ class PairParallel(OnCores):
 
     def _step(self, carried: tuple[State, Any], batch: DeviceBatch, inputs: StepInputs) -> Any:
         return self._setup.step(self._program, carried, batch, inputs)
-
-    def _first_part(self, minibatch: Minibatch) -> Minibatch:
-        return minibatch
-
-    def _pack(self, minibatches: Iterable[Minibatch], parameters: CurrentParameters) -> Iterator[CoreBatches]:
-        for group in self._setup.packer().groups(minibatches, parameters=parameters):
-            yield group.minibatches, jax.tree.map(lambda x: np.broadcast_to(x, (2, *x.shape)), group.batch)
 
     def _scatter(self, state: State) -> list[State]:
         def own(arrays: Arrays, names: dict[str, str]) -> Arrays:
