@@ -39,7 +39,8 @@ def first_call(cli, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(Captured) as caught:
             patch.setattr(Serial, "train", capture)
             patch.setattr(strategies, "shard_count", lambda *arguments: 1)
-            patch.setattr(strategies, "pairing_pays", lambda *arguments: False)
+            for name in ("pairing_pays", "staging_pays"):
+                patch.setattr(strategies, name, lambda *arguments: False)
             print(cli(*arguments).log)
         setup, state, minibatch, epoch = caught.value.args
         setup = replace(setup, platform=platform)
@@ -58,8 +59,8 @@ def first_call(cli, monkeypatch):
 @pytest.mark.slow
 def test_the_tagger_compiles_its_step_at_most_three_times(cli, monkeypatch):
     """Its rates and momentum change from epoch to epoch, and its minibatches differ in size."""
-    traces, traced = [], Serial.train_group
-    monkeypatch.setattr(Serial, "train_group", lambda *arguments: traces.append(1) or traced(*arguments))
+    traces, traced = [], compiler.repeat
+    monkeypatch.setattr(compiler, "repeat", lambda *arguments: traces.append(1) or traced(*arguments))
     shutil.copytree(EXAMPLES / "slu", "slu", ignore=shutil.ignore_patterns("Models", "atis.*"))
     changes = (
         "TrainTagger=[SGD=[epochSize=3000;momentumAsTimeConstant=0:100:600;learningRatesPerSample=0.003:0.002:0.001]]"
