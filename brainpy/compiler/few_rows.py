@@ -101,6 +101,5 @@ def outer(left: Array, right: Array) -> Array:
 
 def _by_eigen(left: Array, right: Array) -> Array:
     """Compute `left @ right` as a pointwise convolution, which XLA makes a product only after YNNPACK has chosen."""
-    return conv_general_dilated(left[:, None], right[None], (1,), "VALID", dimension_numbers=("NWC", "WIO", "NWC"))[
-        :, 0
-    ]
+    numbers = "NWC", "WIO", "NWC"
+    return conv_general_dilated(left[:, None], right[None], (1,), "VALID", dimension_numbers=numbers)[:, 0]

@@ -16,6 +16,7 @@ from brainpy.runtime import executor
 from brainpy.runtime.device import core_devices
 from brainpy.training import strategies
 from brainpy.training.distributed import cores, on_cores, partitions
+from tests.training.tagger import assert_same
 
 NETWORK = """
     x = Input {12, sparse=SPARSE} ; y = Input {4}
@@ -69,11 +70,6 @@ def train(cli, monkeypatch):
         return load_file(f"{name}/m") | metrics, chosen
 
     return run
-
-
-def assert_same(actual, expected):
-    for name, value in expected.items():
-        np.testing.assert_allclose(actual[name], value, rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize(

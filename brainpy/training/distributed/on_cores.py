@@ -36,12 +36,7 @@ CoreBatches = tuple[Sequence[Minibatch], DeviceBatch]
 def work_of(nodes: Iterable[Node], minibatch: Minibatch) -> int:
     """Estimate the multiplications of these nodes of an expanded graph, in a forward pass."""
     sparse = [name for name, stream in minibatch.streams.items() if isinstance(stream.samples, SparseRows)]
-    return own_multiplications(nodes, sparse) * rows_of(minibatch)
-
-
-def rows_of(minibatch: Minibatch) -> int:
-    """Count the samples of the longest stream."""
-    return max(len(stream.samples) for stream in minibatch.streams.values())
+    return own_multiplications(nodes, sparse) * minibatch.sample_count
 
 
 def dense_weights(setup: TrainingSetup) -> dict[str, int]:

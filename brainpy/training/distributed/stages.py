@@ -14,7 +14,7 @@ from brainpy.graph.loops import Loop, by_depth, schedule
 from brainpy.graph.node import Node, reachable
 from brainpy.runtime.cores import MAX_COPIED_BYTES
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
-from brainpy.training.distributed.on_cores import UPDATE_MULTIPLICATIONS, OnCores, dense_weights, rows_of, work_of
+from brainpy.training.distributed.on_cores import UPDATE_MULTIPLICATIONS, OnCores, dense_weights, work_of
 from brainpy.training.distributed.split_step import BACK, FRONT, split_step
 from brainpy.training.learner import State
 from brainpy.training.setup import StepInputs, TrainingSetup
@@ -40,7 +40,7 @@ def staging_pays(setup: TrainingSetup, minibatch: Minibatch) -> bool:
         return False  # Both cores read some weights.
     alone, first, last = _turns(setup, minibatch)
     exchanges = sum(
-        EXCHANGE_MULTIPLICATIONS + ELEMENT_MULTIPLICATIONS * node.size * rows_of(minibatch) for node in trained
+        EXCHANGE_MULTIPLICATIONS + ELEMENT_MULTIPLICATIONS * node.size * minibatch.sample_count for node in trained
     )
     return alone + max(first, last) + exchanges <= SERIAL_OUTPUT_SHARE * alone + SERIAL_SHARE * (first + last)
 
