@@ -9,12 +9,14 @@ from jax.lax import conv_general_dilated, optimization_barrier
 
 from brainpy.compiler import xla
 from brainpy.compiler.barriers import transpose, written
-from brainpy.compiler.targets import Target
+from brainpy.compiler.targets import HAS_WIDE_VECTORS, Target
 
 VECTOR = 8
 """With the weights on the left, the rows are the result's columns: fast up to half a vector, and in whole ones."""
 MAX_LEFT_ROWS = 64
 """With more, copying the weights into panels costs little beside the arithmetic."""
+MAX_WIDE_LEFT_ROWS = 5
+"""On a core of its own with wide vectors, where more are slower so unless they are 16, 32 or 64."""
 SHARED_LEFT_ROWS = range(2, 49)
 """A product on several cores first copies its right operand into panels. With so few rows that takes as long as the
 arithmetic. A single row has a routine of its own, which copies nothing."""
@@ -30,13 +32,15 @@ _NEW_ROUTINES = jax.__version_info__ >= (0, 12)
 SLOW_SINGLE_ROWS = _NEW_ROUTINES
 """A single row's product with transposed weights takes half as long again as two rows'."""
 SLOW_RIGHT_ROWS = range(6, MAX_LEFT_ROWS + 1) if _NEW_ROUTINES else ()
-"""So many rows run at two thirds of the speed, if the weights are on the right."""
+"""So many rows run at two thirds of the speed, if the weights are on the right. With wide vectors, a loop's do not."""
 SLOW_SUMMED_ROWS, MIN_SUMMED_WIDTH = range(2, 96) if _NEW_ROUTINES else (), 128
 """The gradient of weights so wide, over so many rows, runs at three quarters of Eigen's speed."""
 PADDED_RIGHT_ROWS = (4,) if _NEW_ROUTINES else ()
 """With the weights on the right, one row more fills a tile and takes less time."""
 UNSHARED_ROWS, MAX_UNSHARED_SIZE = range(2, 25) if _NEW_ROUTINES else (), 250_000
 """YNNPACK would wake another thread for so few rows and so small a matrix, which takes longer than the product."""
+MAX_UNSHARED_PRODUCT = 1_200_000 if HAS_WIDE_VECTORS else math.inf
+"""Eigen shares one of more multiplications too, and with wide vectors it then takes longer than YNNPACK."""
 MIN_LEFT_ROWS = 2 if _NEW_ROUTINES else VECTOR // 2
 """With the weights on the left, fewer rows take as long as these."""
 
@@ -50,7 +54,8 @@ def times_transposed(rows: Array, transposed: Array) -> Array:
 
 def times_on_right(rows: Array, matrix: Array) -> Array:
     """Compute `rows @ matrix`."""
-    if len(rows) in UNSHARED_ROWS and matrix.size <= MAX_UNSHARED_SIZE and xla.has_options.value:
+    is_small = matrix.size <= min(MAX_UNSHARED_SIZE, MAX_UNSHARED_PRODUCT / max(1, len(rows)))
+    if len(rows) in UNSHARED_ROWS and is_small and xla.has_options.value:
         return _by_eigen(rows, matrix)
     if len(rows) in PADDED_RIGHT_ROWS:
         return optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0))) @ matrix)[:-1]
@@ -61,8 +66,14 @@ def repays_transposing(rows: int, target: Target, decoding: bool = False) -> boo
     """Tell whether many steps repay transposing their weights for `times_on_left`."""
     is_few = decoding and target.platform == "cpu" and rows in SHARED_LEFT_ROWS
     if target.one_core:  # There a decoder gains less, and only if the rows nearly fill whole vectors.
-        return rows in SLOW_RIGHT_ROWS or (is_few and VECTOR * (-rows % VECTOR) <= rows + 1)
+        is_slow = rows in SLOW_RIGHT_ROWS and (decoding or not HAS_WIDE_VECTORS)
+        return is_slow or (is_few and VECTOR * (-rows % VECTOR) <= rows + 1)
     return is_few
+
+
+def stays_on_left(rows: int, target: Target) -> bool:
+    """Tell whether many steps should take weights that are stored transposed as they lie, by `times_on_left`."""
+    return rows <= (MAX_WIDE_LEFT_ROWS if HAS_WIDE_VECTORS and target.one_core else MAX_LEFT_ROWS)
 
 
 def whole_vectors(rows: int) -> int:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 _EXTENSIONS = np.show_config(mode="dicts").get("SIMD Extensions", {})
-CPU_VECTOR = 16 if {"AVX512F", "X86_V4"} & {*_EXTENSIONS.get("baseline", ()), *_EXTENSIONS.get("found", ())} else 8
+HAS_WIDE_VECTORS = bool({"AVX512F", "X86_V4"} & {*_EXTENSIONS.get("baseline", ()), *_EXTENSIONS.get("found", ())})
+CPU_VECTOR = 16 if HAS_WIDE_VECTORS else 8
 """The float32 numbers that this CPU computes at once. With narrower vectors than AVX2's, it counts two."""
 
 

@@ -31,10 +31,10 @@ def test_the_lanes_in_use_get_their_product(monkeypatch, platform, lanes, rows_i
     rows, matrix = wave(lanes, rows_in_lane, 7).astype(np.float32), wave(7, 35).astype(np.float32)
 
     @jit
-    def product(rows, stored, in_use):
-        return weights.StepWeights.of(stored, lanes, target_for(platform), transposed).times(rows, in_use)
+    def product(rows, stored, used):
+        return weights.StepWeights.of(stored, lanes, target_for(platform), transposed).times(rows, used)
 
     for used in range(1, lanes + 1):
-        result = np.asarray(product(rows, matrix.T if transposed else matrix, np.arange(lanes) < used))
+        result = np.asarray(product(rows, matrix.T if transposed else matrix, used))
         assert result.shape == (lanes * rows_in_lane, 35) and np.isfinite(result).all()
         assert_close(result[: used * rows_in_lane], rows[:used].reshape(-1, 7) @ matrix, 1e-5)

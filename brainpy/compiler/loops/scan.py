@@ -20,6 +20,8 @@ class StepRows:
 
     number: jax.Array
     first: jax.Array
+    count: jax.Array
+    """The lanes in use, which come first."""
     in_use: jax.Array
     descending: Any
     """A `bool`, or a traced one."""
@@ -48,8 +50,8 @@ def zero_from(first: jax.Array, rows: jax.Array, run: int) -> jax.Array:
 
     def zero(number: Any, rows: jax.Array) -> jax.Array:
         start = jnp.minimum(first + number * run, len(rows) - run)
-        step = StepRows(number, start, start + jnp.arange(run) >= first, descending=False)
-        return step.replace(rows, jnp.zeros((run, *rows.shape[1:]), rows.dtype))
+        step = StepRows(number, start, first - start, jnp.arange(run) < first - start, descending=False)
+        return step.write(rows, step.only_used(step.read(rows), 0))
 
     return zero(0, rows) if run == len(rows) else lax.fori_loop(0, (len(rows) - first + run - 1) // run, zero, rows)
 
@@ -106,8 +108,8 @@ def run_scans(scans: Sequence[Scan], lanes: Lanes, unroll: int) -> list[Any]:
         real = jnp.maximum(index, 0) if unroll > 1 else index
         number = _where(descending, count - 1 - real, real)
         first, end = lax.dynamic_slice_in_dim(lanes.offsets, number, 2, allow_negative_indices=False)
-        in_use = jnp.arange(lanes.width) < end - first
-        return StepRows(number, first, in_use & (index >= 0) if unroll > 1 else in_use, descending)
+        used = jnp.where(index >= 0, end - first, 0) if unroll > 1 else end - first
+        return StepRows(number, first, used, jnp.arange(lanes.width) < used, descending)
 
     def advance(index: jax.Array, states: list[Any]) -> list[Any]:
         return [scan.body(rows_of(index, scan.descending), state) for scan, state in zip(scans, states)]

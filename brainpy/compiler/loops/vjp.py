@@ -166,7 +166,7 @@ class LoopKernel:
 
             def multiply(number: int, rows: jax.Array) -> jax.Array:
                 addend, bias = (results or operands.addends)[number], operands.biases[number]
-                result = weights[number].times(rows, step.in_use).reshape(len(rows), -1)
+                result = weights[number].times(rows, step.count).reshape(len(rows), -1)
                 if self.target.few_kernels:  # Or else XLA copies the addend out, for cuBLAS to add it.
                     result = lax.optimization_barrier(result)
                 product = cell.products[number].op
@@ -215,7 +215,7 @@ class LoopKernel:
 
             def replay(due: Arrays, given: Arrays, known: Arrays) -> tuple[Arrays, Arrays]:
                 def multiply(number: int, rows: jax.Array) -> jax.Array:
-                    return _known_product(rows.shape, rows, known[number], transposed[number], step.in_use)
+                    return _known_product(rows.shape, rows, known[number], transposed[number], step.count)
 
                 arrays = self._compute(step, index, due, given, multiply)
                 return [arrays[node.inputs[0]] for node in delays], [arrays[node] for node in cell.outputs]
@@ -286,7 +286,7 @@ _outputs.defvjp(lambda *arguments: _forward(*arguments, keep=True), _backward)  
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _known_product(
-    shape: Sequence[int], rows: jax.Array, result: jax.Array, transposed: StepWeights, in_use: jax.Array
+    shape: Sequence[int], rows: jax.Array, result: jax.Array, transposed: StepWeights, used_lanes: jax.Array
 ) -> jax.Array:
     """Reuse a saved product of `rows`, and expose its cotangent as that of `result`."""
     return result

@@ -12,7 +12,7 @@ from jax.lax import optimization_barrier
 
 from brainpy.compiler import dense, few_rows
 from brainpy.compiler.barriers import transpose
-from brainpy.compiler.targets import Target
+from brainpy.compiler.targets import HAS_WIDE_VECTORS, Target
 from brainpy.graph.values import static
 
 LANE_SHARES = (0.25, 0.5, 0.75)
@@ -21,8 +21,12 @@ MIN_SAVED = 150_000
 """Fewer multiplications take less time than choosing among products does."""
 PANEL, PADDED_COLUMNS = 16, range(32, 512)
 """A CPU multiplies by so many columns at once, and by a remainder slowly. In a step, that shows for these widths."""
+WIDE_PANEL, MIN_WIDELY_PADDED_LANES = 64, 16
+"""With wide vectors, a remainder of over half a panel takes longer than a whole one. Fewer lanes would not repay the
+padding."""
 CONFLICTING_COLUMNS, MAX_UNPACKED_ROWS = 512, 60
-"""For so few rows a CPU reads the matrix where it lies. Rows of a multiple of that width all share cache lines."""
+"""For so few rows a CPU reads the matrix where it lies. Rows of a multiple of that width all share cache lines,
+which shows with narrow vectors."""
 
 
 @jax.tree_util.register_dataclass
@@ -44,18 +48,17 @@ class StepWeights:
             return StepWeights(optimization_barrier(matrix if transposed else matrix.T), inner, outer, _fused, (lanes,))
         if target.platform != "cpu":
             return StepWeights(matrix.T if transposed else matrix, inner, outer, jnp.matmul, (lanes,))
-        on_left = lanes <= few_rows.MAX_LEFT_ROWS if transposed else few_rows.repays_transposing(lanes, target)
-        if on_left:
+        if (few_rows.stays_on_left if transposed else few_rows.repays_transposing)(lanes, target):
             left, widths = matrix if transposed else transpose(matrix), _widths(lanes, size, few_rows.whole_vectors)
             return StepWeights(left, inner, outer, few_rows.times_on_left, widths)
         padded = jnp.pad(transpose(matrix) if transposed else matrix, ((0, 0), (0, _spare_columns(outer, lanes))))
         return StepWeights(padded, inner, outer, few_rows.times_on_right, _widths(lanes, size, partial(max, 2)))
 
-    def times(self, by_lane: Array, in_use: Array) -> Array:
+    def times(self, by_lane: Array, used_lanes: Array) -> Array:
         """Multiply `[lanes, ..., inner]` by the matrix, giving `[rows, outer]`."""
         rows = by_lane.reshape(-1, self.inner)
         each = len(rows) // len(by_lane)
-        used = dense.UsedRows(each * in_use.sum(), tuple(each * width for width in self.widths))
+        used = dense.UsedRows(each * used_lanes, tuple(each * width for width in self.widths))
         return _times(rows, self.array, used, self.product)[:, : self.outer]
 
 
@@ -74,6 +77,8 @@ def _widths(lanes: int, size: int, rounded: Callable[[int], int]) -> tuple[int, 
 
 
 def _spare_columns(columns: int, lanes: int) -> int:
-    if columns % CONFLICTING_COLUMNS == 0 and lanes <= MAX_UNPACKED_ROWS:
+    if HAS_WIDE_VECTORS and columns > 2 * WIDE_PANEL and lanes >= MIN_WIDELY_PADDED_LANES:
+        return -columns % (WIDE_PANEL if columns % WIDE_PANEL > WIDE_PANEL // 2 else PANEL)
+    if columns % CONFLICTING_COLUMNS == 0 and lanes <= MAX_UNPACKED_ROWS and not HAS_WIDE_VECTORS:
         return PANEL
     return -columns % PANEL if columns in PADDED_COLUMNS else 0
