@@ -29,7 +29,7 @@ from brainpy.compiler.passes.repeated_tokens import share_token_products
 from brainpy.compiler.passes.rewrite import rewrite
 from brainpy.compiler.targets import target_for
 from brainpy.compiler.xla import current_platform
-from brainpy.graph.node import Network, Node, reachable
+from brainpy.graph.node import Dependence, Network, Node, reachable
 from brainpy.graph.values import LoweringContext, NodeValue, TrainMode
 from brainpy.ops.convolution import Convolution
 from brainpy.ops.free_axes import unpacked_axes, with_longest
@@ -227,6 +227,15 @@ class Program:
         read = {source for node in self.nodes for source in node.inputs}
         sums = (root for root in self._roots if root.op.sums_minibatch and any(source.axis for source in root.inputs))
         return {root for root in sums if root not in read}
+
+    @cached_property
+    def adds_up(self) -> bool:
+        """Whether a minibatch's totals and gradients are those of its parts, each computed alone, added up."""
+        read = {source for node in self.nodes for source in node.inputs}
+        metrics = (root for root in self._roots if isinstance(root.op, MetricOp) and root not in read)
+        sums = self._local_sums | {root for root in metrics if all(source.axis for source in root.inputs)}
+        joining = [node for node in self.nodes if Dependence.BATCH in node.op.dependence(node, training=True)]
+        return all(root.axis or root in sums for root in self._roots) and sums.issuperset(joining)
 
     def _run(
         self,

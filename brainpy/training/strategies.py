@@ -18,6 +18,7 @@ from brainpy.training.distributed.cores import CoreParallel, shard_count
 from brainpy.training.distributed.data_parallel import DataParallel, subminibatches
 from brainpy.training.distributed.local_sgd import LocalSGD
 from brainpy.training.distributed.mesh import WorkerMesh
+from brainpy.training.distributed.micro_batches import micro_batch_count
 from brainpy.training.distributed.pairs import FASTER_SHARDS, PairParallel, pairing_pays
 from brainpy.training.distributed.quantize import Quantizer
 from brainpy.training.distributed.stages import StageParallel, staging_pays
@@ -136,14 +137,15 @@ class StrategyCache:
         if shards < FASTER_SHARDS and pairing_pays(self._setup, first):
             return (_in_pairs,)
         if shards > 1:
-            return _in_shards, min(shards, cores)
+            shards = min(shards, cores)
+            return _in_shards, shards, micro_batch_count(self._setup, first, shards)
         return (_in_stages,) if staging_pays(self._setup, first) else (Serial,)
 
 
-def _in_shards(setup: TrainingSetup, training: TrainMode, cores: int) -> Strategy:
+def _in_shards(setup: TrainingSetup, training: TrainMode, cores: int, micro_batches: int) -> Strategy:
     if setup.sgd.trace_level > 0:
         log.info(f"Dividing each minibatch among {cores} cores.")
-    return CoreParallel(setup, training, WorkerMesh(core_devices()[:cores]))
+    return CoreParallel(setup, training, WorkerMesh(core_devices()[:cores]), micro_batches)
 
 
 def _in_pairs(setup: TrainingSetup, training: TrainMode) -> Strategy:

@@ -15,7 +15,7 @@ from brainpy.data import Minibatch, Stream
 from brainpy.runtime import executor
 from brainpy.runtime.device import core_devices
 from brainpy.training import strategies
-from brainpy.training.distributed import cores, on_cores, partitions
+from brainpy.training.distributed import cores, micro_batches, on_cores, partitions
 from tests.training.tagger import assert_same
 
 NETWORK = """
@@ -24,12 +24,14 @@ NETWORK = """
     z = DenseLayer {4} (BatchNormalizationLayer {} (CELL (words)))
     ce = CrossEntropyWithSoftmax (y, z) ; errs = ClassificationError (y, z) ; auc = AUC (y, z)
     criterionNodes = (ce) ; evaluationNodes = (errs : auc)"""
+UNNORMALISED = NETWORK.replace("BatchNormalizationLayer {}", "")
 VOCABULARY = """
     x = Input {201} ; y = Input {13}
     h = RecurrentLSTMLayer {3} (Dropout (EmbeddingLayer {5} (x)))
     z = SCORES
     ce = CrossEntropyWithSoftmax (y, z) ; errs = ClassificationError (y, z)
     criterionNodes = (ce) ; evaluationNodes = (errs)"""
+LSTM = "RecurrentLSTMLayer {3}"
 IN_LOOP = "(x => { h = Tanh (x + Dropout (PastValue (6, h))) }.h)"
 
 
@@ -48,7 +50,7 @@ def train(cli, monkeypatch):
     monkeypatch.setattr(on_cores, "MAX_BUNDLED_SIZE", 20)
     monkeypatch.setattr(partitions, "MIN_PARTITIONED_SIZE", 20)
 
-    def run(name, shards, sgd, cell="RecurrentLSTMLayer {3}", sparse=False, epochs=2, more="", network=NETWORK):
+    def run(name, shards, sgd, cell=LSTM, sparse=False, epochs=2, more="", network=NETWORK, size=30):
         chosen, (words, labels) = [], re.findall(r"Input \{(\d+)", network)
 
         def shard_count(*arguments):
@@ -60,7 +62,7 @@ def train(cli, monkeypatch):
             modelPath = {name}/m ; precision = double ; deviceId = cpu
             train = {{ action = train ; {more}
                 BrainScriptNetworkBuilder = {{ {network.replace("CELL", cell).replace("SPARSE", str(sparse).lower())} }}
-                SGD = {{ maxEpochs = {epochs} ; minibatchSize = {12 if more else 30} ; dropoutRate = 0.3 ; {sgd} }}
+                SGD = {{ maxEpochs = {epochs} ; minibatchSize = {size} ; dropoutRate = 0.3 ; {sgd} }}
                 reader = {{ deserializers = ({{ type = CNTKTextFormatDeserializer ; file = words.ctf
                     input = {{ x = {{ dim = {words} ; format = sparse }}
                               y = {{ dim = {labels} ; format = sparse }} }} }}) }} }}""")
@@ -79,7 +81,7 @@ def train(cli, monkeypatch):
         (
             "learningRatesPerSample = 0.1 ; momentumAsTimeConstant = 20 ; "
             "clippingThresholdPerSample = 0.05 ; gradientClippingWithTruncation = false",
-            {"more": "truncated = true ; truncationLength = 3"},
+            {"more": "truncated = true ; truncationLength = 3", "size": 12},
         ),
     ],
     ids=["sparse AdaGrad", "truncated, clipped by norm"],
@@ -118,6 +120,54 @@ def test_cores_that_each_hold_part_of_an_odd_vocabulary_give_the_serial_paramete
     sgd, network = f"learningRatesPerSample = 0.01 ; {sgd}", VOCABULARY.replace("SCORES", scores)
     assert_same(*(train(f"on{shards}", shards, sgd, network=network, epochs=1)[0] for shards in (2, 1)))
     assert set(map(len, used)) == {in_parts}
+
+
+@pytest.fixture
+def in_micro_batches(monkeypatch):
+    """Have each core cut its shard wherever it may. It lists the counts that are chosen, and those that are used."""
+    chosen, used, deal = [], set(), micro_batches.MicroBatches.of
+
+    def count(*arguments):
+        chosen.append(micro_batches.micro_batch_count(*arguments))
+        return chosen[-1]
+
+    monkeypatch.setattr(micro_batches, "LANES", 1)
+    monkeypatch.setattr(micro_batches, "dense_weights", lambda setup: {})
+    monkeypatch.setattr(strategies, "micro_batch_count", count)
+    monkeypatch.setattr(micro_batches.MicroBatches, "of", lambda *given: used.update(given[1]) or deal(*given))
+    return chosen, used
+
+
+@pytest.mark.parametrize(
+    ("network", "sgd", "sparse"),
+    [
+        (UNNORMALISED, "gradUpdateType = AdaGrad ; momentumPerMB = 0", True),
+        (VOCABULARY.replace("SCORES", "DenseLayer {13} (h)"), "gradUpdateType = adam ; L2RegWeight = 0.01", False),
+    ],
+    ids=["sparse rows and records", "an embedding in parts"],
+)
+def test_micro_batches_give_the_serial_parameters(train, in_micro_batches, network, sgd, sparse):
+    sgd += " ; learningRatesPerSample = 0.01"
+    runs = (train(f"on{shards}", shards, sgd, sparse=sparse, network=network, size=80)[0] for shards in (2, 1))
+    assert_same(*runs)
+    (count,), used = in_micro_batches
+    assert count > 2 and len(used) > 1
+
+
+@pytest.mark.parametrize(
+    ("network", "more"),
+    [
+        (NETWORK, ""),
+        (UNNORMALISED, "truncated = true ; truncationLength = 1"),
+        (UNNORMALISED.replace("Nodes = (ce)", "Nodes = (root)") + " ; root = Sqrt (ce)", ""),
+        (UNNORMALISED.replace("errs : auc", "share") + " ; share = Ratio (errs, ce)", ""),
+    ],
+    ids=["normalised", "truncated", "a function of a sum", "a metric of sums"],
+)
+def test_a_shard_stays_whole_if_its_parts_would_not_add_up(train, in_micro_batches, network, more):
+    sgd = "learningRatesPerSample = 0.01 ; momentumAsTimeConstant = 0"
+    train("m", 2, sgd, epochs=1, more=more, network=network, size=80)
+    assert in_micro_batches[0] == [1]
 
 
 def test_a_run_resumes_on_another_number_of_cores(train):

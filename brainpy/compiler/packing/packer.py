@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, compress, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import jax
@@ -106,16 +106,21 @@ class Packer:
         batches = self._measure(minibatches, parameters)
         return self._fill(Group(batches, batches.bucket(self.buckets), len(minibatches)))
 
-    def pack_shards(self, whole: Group, count: int, parameters: CurrentParameters, renumbered: bool) -> DeviceBatch:
-        """Divide each of `whole`'s minibatches into `count` shards, and pack those as `[count, whole.size, ...]`.
+    def pack_shards(
+        self, whole: Group, used: Sequence[int], count: int, parameters: CurrentParameters, renumbered: bool
+    ) -> DeviceBatch:
+        """Divide each of `whole`'s minibatches into its `used` shards, and pack those as `[count, whole.size, ...]`.
 
         If `renumbered`, the layouts tell which row each sample would have had in its minibatch.
         """
         minibatches = whole.batches.minibatches
-        shards, sequences = zip(*(_even_shards(minibatch, count) for minibatch in minibatches))
-        empty = [[next(shards[0][0].split([0, 0]))] * count] * (whole.size - len(minibatches))
-        batches = self._measure(list(chain(*zip(*shards, *empty))), parameters)
-        batches.computed = [number for number in batches.computed if number % whole.size < len(minibatches)]
+        shards, sequences = zip(*map(_even_shards, minibatches, used))
+        empty = next(minibatches[0].split([0, 0]))
+        places = [(part, number) for part in range(count) for number in range(whole.size)]
+        is_used = [number < len(used) and part < used[number] for part, number in places]
+        filled = [shards[number][part] if taken else empty for (part, number), taken in zip(places, is_used)]
+        batches = self._measure(filled, parameters)
+        batches.computed = list(compress(batches.computed, is_used))
         bucket = batches.bucket(self.buckets, {axis: _rows_of_shard(whole, axis, count) for axis in whole.bucket.axes})
         stacked = self._fill(Group(batches, bucket, count * whole.size))
         batch = replace(stacked.batch, layouts=_renumbered(stacked, whole, sequences)) if renumbered else stacked.batch
@@ -216,7 +221,8 @@ def _even_shards(minibatch: Minibatch, count: int) -> tuple[list[Minibatch], lis
 def _renumbered(shards: StackedBatch, whole: Group, sequences: Sequence[list[np.ndarray]]) -> dict[str, Layout]:
     """Add `unsplit_rows` to the shards' layouts. `sequences` has those of each minibatch's shards."""
     firsts = offsets_of(whole.batches.counts)
-    order = np.concatenate([first + part for parts in zip(*sequences) for first, part in zip(firsts, parts)])
+    by_shard = zip_longest(*sequences, fillvalue=np.zeros(0, int))
+    order = np.concatenate([first + part for parts in by_shard for first, part in zip(firsts, parts)])
     layouts = {}
     for axis, unsplit in whole.place().items():
         lengths, placed = whole.batches.measured.lengths[axis], shards.placed[axis]

@@ -4,6 +4,7 @@ XLA runs a small kernel on one core, and recurrences are made of small kernels. 
 own, which computes the gradients of some sequences and holds a part of each large parameter.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import jax
 from jax.flatten_util import ravel_pytree
 
-from brainpy.compiler import DeviceBatch, ParameterPart, TrainMode
+from brainpy.compiler import ParameterPart, TrainMode
 from brainpy.compiler.packing.packer import CurrentParameters
 from brainpy.data import Minibatch, shard
 from brainpy.graph.expand import expanded
@@ -21,6 +22,7 @@ from brainpy.ops.dropout import Dropout
 from brainpy.runtime.cores import MAX_COPIED_BYTES
 from brainpy.training.distributed.data_parallel import sparse_sums
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
+from brainpy.training.distributed.micro_batches import MicroBatches
 from brainpy.training.distributed.on_cores import CoreBatches, OnCores, dense_weights, work_of
 from brainpy.training.distributed.partitions import Partitions
 from brainpy.training.learner import State
@@ -64,24 +66,25 @@ def _has_dropout(nodes: Iterable[Node], training: TrainMode) -> bool:
 
 
 class CoreParallel(OnCores):
-    """Each minibatch is cut into a shard for each core."""
+    """Each minibatch is cut into a shard for each core, and that into up to so many `micro_batches`."""
 
-    def __init__(self, setup: TrainingSetup, training: TrainMode, mesh: WorkerMesh) -> None:
+    def __init__(self, setup: TrainingSetup, training: TrainMode, mesh: WorkerMesh, micro_batches: int) -> None:
         super().__init__(setup, setup.program(replace(training, workers=AXIS), "core"), mesh)
+        self._micro_batches = micro_batches
         self._dense = list(dense_weights(setup))
         self._partitions = Partitions(self._program, self._dense, mesh.size)
         self._has_dropout = _has_dropout(self._program.nodes, training)
 
-    def _step(self, carried: tuple[State, Any], batch: DeviceBatch, inputs: StepInputs) -> Any:
+    def _step(self, carried: tuple[State, Any], batch: MicroBatches, inputs: StepInputs) -> Any:
         (state, carry), by_rows = carried, self._setup.learner.by_rows
-        partitions, in_parts = self._partitions.by_name, self._partitions.used_in_parts(batch)
+        partitions, in_parts = self._partitions.by_name, self._partitions.used_in_parts(batch.first)
         parameters = dict(state.parameters)
         for name, partition in partitions.items():
             part = parameters[name]
             parameters[name] = ParameterPart(part, partition) if name in in_parts else partition.gather(part)
         if partitions:
             parameters, batch = jax.lax.optimization_barrier((parameters, batch))
-        gradients, result = self._program.gradients(parameters, batch, inputs.key, carry, by_rows)
+        gradients, result = batch.gradients(self._program, parameters, inputs.key, carry, by_rows)
         # Each exchange waits for every core, so they all come at the end, and all small gradients go in one.
         gradients = jax.lax.optimization_barrier(gradients)
         small = {name: gradients[name] for name in self._dense if name not in partitions}
@@ -101,10 +104,14 @@ class CoreParallel(OnCores):
         return shard(minibatch, 0, self._mesh.size)
 
     def _pack(self, minibatches: Iterable[Minibatch], parameters: CurrentParameters) -> Iterator[CoreBatches]:
-        count = self._mesh.size
+        cores, most = self._mesh.size, self._micro_batches
+        packer = self._setup.packer(cores * most)
         for group in self._setup.packer().plan(minibatches, parameters=parameters):
-            batches = self._setup.packer(count).pack_shards(group, count, parameters, self._has_dropout)
-            yield group.batches.minibatches, batches
+            taken, rows = group.batches.minibatches, max(axis.rows for axis in group.bucket.axes.values())
+            # A short minibatch takes fewer micro-batches, not thinner ones.
+            counts = [min(most, max(1, math.ceil(most * each.sample_count / rows))) for each in taken]
+            shards = packer.pack_shards(group, [cores * n for n in counts], cores * most, parameters, self._has_dropout)
+            yield taken, MicroBatches.of(shards, counts, cores)
 
     def _scatter(self, state: State) -> list[State]:
         """A partitioned parameter's learner state is cut as it is."""

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from brainpy import compiler
-from brainpy.compiler import DeviceBatch, Program
+from brainpy.compiler import Program
 from brainpy.compiler.packing.packer import CurrentParameters
 from brainpy.data import Minibatch, SparseRows, prefetch
 from brainpy.graph.analysis import own_multiplications
@@ -29,7 +29,7 @@ MAX_BUNDLED_SIZE = 1 << 15
 UPDATE_MULTIPLICATIONS = 8
 """Updating a weight takes as long as so many multiplications of a forward pass do, with their gradients."""
 
-CoreBatches = tuple[Sequence[Minibatch], DeviceBatch]
+CoreBatches = tuple[Sequence[Minibatch], Any]
 """A call's minibatches, and each core's arrays for them along a leading axis."""
 
 
@@ -89,7 +89,7 @@ class OnCores(ABC):
         self._call = mesh.shard_map(self.train_group, platform="core", donate_argnums=0)
         self._cpu_calls = CpuCalls()
 
-    def train_group(self, carried: tuple[Bundled, Any], batches: DeviceBatch, count: Any, inputs: StepInputs) -> Any:
+    def train_group(self, carried: tuple[Bundled, Any], batches: Any, count: Any, inputs: StepInputs) -> Any:
         bundled, carry = carried
         (state, carry), totals = compiler.repeat(self._step, (bundled.tree(), carry), batches, count, inputs)
         return (Bundled.of(state), carry), totals
@@ -111,7 +111,7 @@ class OnCores(ABC):
 
         packed = self._pack(chain([first], minibatches), parameters)
         for taken, batches in packed if self._program.length_programs else prefetch(packed):
-            inputs = schedule.take(taken, batches.samples.shape[1])
+            inputs = schedule.take(taken, jax.tree.leaves(batches)[0].shape[1])
             same = jax.tree.map(lambda x: np.stack([x] * mesh.size), (np.int32(len(taken)), inputs))
             arguments = mesh.shard((batches, *same), copy=False)
             self._cpu_calls.finish_last(bundled, len(taken))
@@ -148,7 +148,7 @@ class OnCores(ABC):
             yield group.minibatches, copies
 
     @abstractmethod
-    def _step(self, carried: tuple[State, Any], batch: DeviceBatch, inputs: StepInputs) -> Any:
+    def _step(self, carried: tuple[State, Any], batch: Any, inputs: StepInputs) -> Any:
         """Train one core on one minibatch. Return its state and carry, and on the first core the whole totals."""
 
     @abstractmethod
