@@ -28,7 +28,7 @@ from brainpy.ops.windows import CHANNELS_LAST, NHWC, is_interleaved, through_pla
 
 SMALLEST_VARIANCE = 1e-10
 """CNTK's floor, which keeps `InvStdDev` finite for a feature that never changes."""
-SLICES, MIN_SLICED = 4, 1 << 17
+SLICES, MIN_SLICED = 4, 1 << 18
 """Batch normalisation sums an array of so many elements, which is too large for a core's cache, in so many slices."""
 
 
@@ -229,12 +229,10 @@ def _feature_sums(shape: tuple[int, ...], term: Callable[..., jax.Array], *array
     axes, count = _other_axes(shape), len(arrays[0])
     size = count // SLICES if arrays[0].size >= MIN_SLICED else 0
 
-    def between(start: int, end: int) -> jax.Array:
-        return term(*(array[start:end] for array in arrays))
-
-    slices = (between(at * size, (at + 1) * size) for at in range(SLICES))
+    terms = term(*arrays)
+    slices = (terms[at * size : (at + 1) * size] for at in range(SLICES))
     parts = [jax.lax.optimization_barrier(reduce(jnp.add, slices))] if size else []
-    parts += [between(SLICES * size, count)] if SLICES * size < count else []
+    parts += [term(*(array[SLICES * size :] for array in arrays))] if SLICES * size < count else []
     return reduce(jnp.add, (part.sum(axes) for part in parts)).reshape(shape)
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 from jax import lax
 
 from brainpy.compiler import dense
@@ -16,7 +18,7 @@ from brainpy.graph.node import Node, Op, Shape, reachable
 from brainpy.graph.values import LoweringContext, NodeValue
 from brainpy.ops.convolution import Convolution
 from brainpy.ops.dropout import Dropout
-from brainpy.ops.elementwise import Elementwise
+from brainpy.ops.elementwise import Elementwise, RectifiedLinear
 from brainpy.ops.normalization import BatchNormalization
 from brainpy.ops.pooling import Pooling
 from brainpy.ops.shape_rules import with_rank
@@ -55,6 +57,21 @@ class WinogradConvolution(PlainConvolution):
     method: ClassVar[Any] = winograd
 
 
+class StoredRectifiedLinear(Elementwise):
+    """A ReLU whose result a convolution needs in memory, so that its gradient and its other readers take it from there.
+
+    XLA would compute it again for each, in a residual network from the convolutions of all earlier blocks.
+    """
+
+    @staticmethod
+    @jax.custom_jvp
+    def function(x: jax.Array) -> jax.Array:
+        return lax.optimization_barrier(jax.nn.relu(x))
+
+
+StoredRectifiedLinear.function.defjvps(lambda tangent, result, _: jnp.where(result > 0, tangent, 0))
+
+
 def to_channels_last(roots: Iterable[Node], one_core: bool) -> None:
     """Rewrite an inferred and expanded graph in place. Every node keeps its value and its shape."""
     twins: dict[Node, Node] = {}
@@ -68,6 +85,8 @@ def to_channels_last(roots: Iterable[Node], one_core: bool) -> None:
         for index in images:
             source = inputs[index]
             inputs[index] = twins[source] if source in twins and len(source.dims) == rank else _to_nhwc(source, rank)
+        if isinstance(operation, Convolution) and isinstance(inputs[1].op, RectifiedLinear):
+            inputs[1].op = StoredRectifiedLinear()
         # Dropout's masks follow the name, so a run's checkpoints depend on this one.
         twins[node] = replace(
             node, op=operation, inputs=inputs, name=f"{node.name}.turned", shape=_nhwc_shape(node.dims)
