@@ -75,8 +75,9 @@ class Trainer:
             if epoch := self._plan():
                 self._run_epoch(epoch)
             stalled = epoch is None
-        copies = self._copy_best()
         kept = self._stopping.kept_epoch(self.history)
+        best = {name: epoch for name, (_, epoch) in self._best.best(self.history).items()}
+        copies = self._checkpoints.copy_best(best, kept)
         # A listed rate that is too low can be corrected in the config; one that automatic control chose is final.
         resumable = stalled and not (sgd.auto_adjust.after_epoch or sgd.auto_adjust.before_epoch)
         self._checkpoints.finish(kept, early=kept < sgd.max_epochs, resumable=resumable)
@@ -236,7 +237,7 @@ class Trainer:
         """Go back to the end of that epoch, and lower the rate."""
         sgd, files, later = self._sgd, self._checkpoints.files, self.history
         saved = ResumePoint(files.model(epoch), epoch, RunId(self._checkpoints.run, epoch))
-        log.info(f"Loading (rolling back to) previous model with best training-criterion value: {saved.path}.")
+        log.info(f"Loading (rolling back to) previous model with the best criterion value: {saved.path}.")
         self._checkpoints.wait()
         launch.wait_for_all()
         values = load_model(saved.path, sgd.span("model_path"), self._setup.network.dtype).values()
@@ -257,9 +258,6 @@ class Trainer:
         self._checkpoints.submit(
             partial(metrics_file.write_records, self._checkpoints.files.metrics, list(self.records))
         )
-
-    def _copy_best(self) -> list[Path]:
-        return self._checkpoints.copy_best({name: epoch for name, (_, epoch) in self._best.best(self.history).items()})
 
 
 def _are_finite(arrays: Arrays) -> Arrays:

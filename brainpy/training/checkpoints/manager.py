@@ -162,12 +162,13 @@ class CheckpointManager:
 
         self.submit(task)
 
-    def copy_best(self, epochs: Mapping[str, int]) -> list[Path]:
-        """Copy each node's best model to `modelPath_NODE`."""
+    def copy_best(self, epochs: Mapping[str, int], kept: int) -> list[Path]:
+        """Copy each node's best model to `modelPath_NODE`. That of the `kept` epoch is about to be the final one."""
         paths = {name: self.files.best(name) for name in epochs}
         for name, epoch in epochs.items():
             model = self.files.model(epoch)
-            log.info(f"Best epoch for criterion '{name}' is {epoch} and model {model} copied to {paths[name]}")
+            shown = self.files.final if epoch == kept else model
+            log.info(f"Best epoch for criterion '{name}' is {epoch} and model {shown} copied to {paths[name]}")
             self.submit(partial(_copy, model, paths[name]))
         return list(paths.values())
 

@@ -107,7 +107,7 @@ class EpochLogger:
         if sgd.epoch_size or epoch.index > self._monitor.first_epoch:
             expected = (sgd.epoch_size or self._monitor.setup.reader.sweep_samples) / epoch.minibatch_size
             digits = max(2, math.ceil(math.log10(expected / totals.minibatches)) - 2)
-            percentage = f", {100 * last / expected:.{digits}f}%"
+            percentage = f", {100 * min(last / expected, 1):.{digits}f}%"
         seconds = sum(self._seconds[first - 1 : last])
         log.info(
             f" Epoch[{epoch.index + 1:2d} of {sgd.max_epochs}]-Minibatch[{first:4d}-{last:4d}{percentage}]: "
