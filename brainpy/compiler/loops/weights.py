@@ -11,7 +11,7 @@ from jax import Array
 from jax.lax import optimization_barrier
 
 from brainpy.compiler import dense, few_rows
-from brainpy.compiler.barriers import transpose
+from brainpy.compiler.barriers import transpose, widened
 from brainpy.compiler.targets import HAS_WIDE_VECTORS, Target
 from brainpy.graph.values import static
 
@@ -51,7 +51,7 @@ class StepWeights:
         if (few_rows.stays_on_left if transposed else few_rows.repays_transposing)(lanes, target):
             left, widths = matrix if transposed else transpose(matrix), _widths(lanes, size, few_rows.whole_vectors)
             return StepWeights(left, inner, outer, few_rows.times_on_left, widths)
-        padded = jnp.pad(transpose(matrix) if transposed else matrix, ((0, 0), (0, _spare_columns(outer, lanes))))
+        padded = widened(transpose(matrix) if transposed else matrix, _spare_columns(outer, lanes))
         return StepWeights(padded, inner, outer, few_rows.times_on_right, _widths(lanes, size, partial(max, 2)))
 
     def times(self, by_lane: Array, used_lanes: Array) -> Array:
