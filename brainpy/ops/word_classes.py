@@ -40,6 +40,11 @@ class ClassBasedCrossEntropyWithSoftmax(Op):
         _, hidden, matrix, scores = node.inputs
         return matrix.size // hidden.size, scores.size
 
+    def multiplications(self, node: Node) -> int:
+        """A sample meets the words of an average class, and on a CPU about a tile more."""
+        words, classes = self.word_classes(node)
+        return node.inputs[1].size * (words // classes + TILE_WORDS)
+
     def supply_sizes(self, *inputs: Node) -> None:
         _, hidden, matrix, _ = inputs
         if is_known(hidden.shape) and matrix.shape and is_known(matrix.shape[1:] or None):

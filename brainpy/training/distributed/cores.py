@@ -19,11 +19,10 @@ from brainpy.graph.expand import expanded
 from brainpy.graph.loops import Loop, schedule
 from brainpy.graph.node import Dependence, Node, reachable
 from brainpy.ops.dropout import Dropout
-from brainpy.runtime.cores import MAX_COPIED_BYTES
 from brainpy.training.distributed.data_parallel import sparse_sums
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
 from brainpy.training.distributed.micro_batches import MicroBatches
-from brainpy.training.distributed.on_cores import CoreBatches, OnCores, dense_weights, work_of
+from brainpy.training.distributed.on_cores import CoreBatches, OnCores, affordable_cores, dense_weights, work_of
 from brainpy.training.distributed.partitions import Partitions
 from brainpy.training.learner import State
 from brainpy.training.setup import StepInputs, TrainingSetup
@@ -51,12 +50,11 @@ def shard_count(setup: TrainingSetup, training: TrainMode, minibatch: Minibatch)
     sequences = len(next(iter(minibatch.streams.values())).lengths)
     work = work_of(reachable(expanded(program.outputs).values()), minibatch)
     weights = sum(dense_weights(setup).values())
-    size = sum(array.nbytes for array in program.parameters().values())
     is_dense = not looped and all(n.op.product(n) or n.op.multiplications(n) == n.size for n in program.nodes)
     limits = (
         work // max(MIN_MULTIPLICATIONS, (MIN_DENSE_USES if is_dense else MIN_USES) * weights),
         sequences // (MIN_SEQUENCES if program.axes.looped else 1),
-        1 + MAX_COPIED_BYTES // max(1, 2 * size),
+        affordable_cores(setup),
     )
     return max(1, min(limits))
 

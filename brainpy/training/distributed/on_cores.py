@@ -19,6 +19,7 @@ from brainpy.data import Minibatch, SparseRows, prefetch
 from brainpy.graph.analysis import own_multiplications
 from brainpy.graph.node import Node
 from brainpy.graph.values import static
+from brainpy.runtime.cores import MAX_COPIED_BYTES
 from brainpy.runtime.waiting import CpuCalls
 from brainpy.training.distributed.mesh import WorkerMesh
 from brainpy.training.learner import Arrays, State
@@ -42,6 +43,12 @@ def work_of(nodes: Iterable[Node], minibatch: Minibatch) -> int:
 def dense_weights(setup: TrainingSetup) -> dict[str, int]:
     """Give the size of each parameter that every step updates whole."""
     return {node.name: node.size for node in setup.plain.learnable if node.name not in setup.learner.by_rows}
+
+
+def affordable_cores(setup: TrainingSetup) -> int:
+    """Tell for how many cores the memory may hold the parameters and their gradients."""
+    size = sum(array.nbytes for array in setup.plain.parameters().values())
+    return 1 + MAX_COPIED_BYTES // max(1, 2 * size)
 
 
 @jax.tree_util.register_dataclass

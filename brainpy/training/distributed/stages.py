@@ -12,9 +12,14 @@ from brainpy.data import Minibatch
 from brainpy.graph.expand import expanded
 from brainpy.graph.loops import Loop, by_depth, schedule
 from brainpy.graph.node import Node, reachable
-from brainpy.runtime.cores import MAX_COPIED_BYTES
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
-from brainpy.training.distributed.on_cores import UPDATE_MULTIPLICATIONS, OnCores, dense_weights, work_of
+from brainpy.training.distributed.on_cores import (
+    UPDATE_MULTIPLICATIONS,
+    OnCores,
+    affordable_cores,
+    dense_weights,
+    work_of,
+)
 from brainpy.training.distributed.split_step import BACK, FRONT, split_step
 from brainpy.training.learner import State
 from brainpy.training.setup import StepInputs, TrainingSetup
@@ -24,14 +29,16 @@ EXCHANGE_MULTIPLICATIONS, ELEMENT_MULTIPLICATIONS = 2_000_000, 30
 SERIAL_SHARE, SERIAL_OUTPUT_SHARE = 0.85, 0.5
 """On one device XLA's threads share the work outside loops, which then takes this much of one core's time. They gain
 most on the layers after the loops, and little where they must pass the weights between their caches."""
+MAX_SAMPLES = 256
+"""With more in a minibatch, those threads share the products so well that one device is faster."""
 
 
 def staging_pays(setup: TrainingSetup, minibatch: Minibatch) -> bool:
     """Tell whether the two cores would have about equal work outside the loops, for minibatches like this one."""
     program = setup.plain
-    if not program.axes.looped or program.unpacked_axes:
+    if not program.axes.looped or program.unpacked_axes or minibatch.sample_count > MAX_SAMPLES:
         return False
-    if 4 * sum(array.nbytes for array in program.parameters().values()) > MAX_COPIED_BYTES:
+    if affordable_cores(setup) < 2:
         return False
     front = _front(program.nodes)
     sent = {source for node in program.nodes if node not in front for source in node.inputs if source in front}
