@@ -28,20 +28,20 @@ CONFLICTING_WIDTH = 256
 """Rows of a multiple of this width share cache lines. Eigen, which takes transposed operands, then halves its speed."""
 
 # From JAX 0.12 on, XLA and its YNNPACK library choose other routines for these products.
-_NEW_ROUTINES = jax.__version_info__ >= (0, 12)
-SLOW_SINGLE_ROWS = _NEW_ROUTINES
+NEW_ROUTINES = jax.__version_info__ >= (0, 12)
+SLOW_SINGLE_ROWS = NEW_ROUTINES
 """A single row's product with transposed weights takes half as long again as two rows'."""
-SLOW_RIGHT_ROWS = range(6, MAX_LEFT_ROWS + 1) if _NEW_ROUTINES else ()
+SLOW_RIGHT_ROWS = range(6, MAX_LEFT_ROWS + 1) if NEW_ROUTINES else ()
 """So many rows run at two thirds of the speed, if the weights are on the right. With wide vectors, a loop's do not."""
-SLOW_SUMMED_ROWS, MIN_SUMMED_WIDTH = range(2, 96) if _NEW_ROUTINES else (), 128
+SLOW_SUMMED_ROWS, MIN_SUMMED_WIDTH = range(2, 96) if NEW_ROUTINES else (), 128
 """The gradient of weights so wide, over so many rows, runs at three quarters of Eigen's speed."""
-PADDED_RIGHT_ROWS = (4,) if _NEW_ROUTINES else ()
+PADDED_RIGHT_ROWS = (4,) if NEW_ROUTINES else ()
 """With the weights on the right, one row more fills a tile and takes less time."""
-UNSHARED_ROWS, MAX_UNSHARED_SIZE = range(2, 25) if _NEW_ROUTINES else (), 250_000
+UNSHARED_ROWS, MAX_UNSHARED_SIZE = range(2, 25) if NEW_ROUTINES else (), 250_000
 """YNNPACK would wake another thread for so few rows and so small a matrix, which takes longer than the product."""
 MAX_UNSHARED_PRODUCT = 1_200_000 if HAS_WIDE_VECTORS else math.inf
 """Eigen shares one of more multiplications too, and with wide vectors it then takes longer than YNNPACK."""
-MIN_LEFT_ROWS = 2 if _NEW_ROUTINES else VECTOR // 2
+MIN_LEFT_ROWS = 2 if NEW_ROUTINES else VECTOR // 2
 """With the weights on the left, fewer rows take as long as these."""
 
 
@@ -56,7 +56,7 @@ def times_on_right(rows: Array, matrix: Array) -> Array:
     """Compute `rows @ matrix`."""
     is_small = matrix.size <= min(MAX_UNSHARED_SIZE, MAX_UNSHARED_PRODUCT / max(1, len(rows)))
     if len(rows) in UNSHARED_ROWS and is_small and xla.has_options.value:
-        return _by_eigen(rows, matrix)
+        return by_eigen(rows, matrix)
     if len(rows) in PADDED_RIGHT_ROWS:
         return optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0))) @ matrix)[:-1]
     return rows @ matrix
@@ -104,13 +104,13 @@ def outer(left: Array, right: Array) -> Array:
     (rows, inner), columns = left.shape, right.shape[1]
     conflicts = columns % CONFLICTING_WIDTH == 0 and inner <= 2 * CONFLICTING_WIDTH
     if rows in SLOW_SUMMED_ROWS and min(inner, columns) >= MIN_SUMMED_WIDTH and not conflicts:
-        return _by_eigen(transpose(left), right)
+        return by_eigen(transpose(left), right)
     if rows > 1 and (conflicts or inner % CONFLICTING_WIDTH == 0):
         return optimization_barrier(transpose(left) @ right)
     return left.T @ right
 
 
-def _by_eigen(left: Array, right: Array) -> Array:
+def by_eigen(left: Array, right: Array) -> Array:
     """Compute `left @ right` as a pointwise convolution, which XLA makes a product only after YNNPACK has chosen."""
     numbers = "NWC", "WIO", "NWC"
     return conv_general_dilated(left[:, None], right[None], (1,), "VALID", dimension_numbers=numbers)[:, 0]
