@@ -6,7 +6,7 @@ import pytest
 
 from brainpy.compiler import program
 from brainpy.compiler.convolution import direct, tile_products, winograd
-from brainpy.compiler.passes.channels_last import WinogradConvolution
+from brainpy.compiler.passes.channels_last import StoredRectifiedLinear, WinogradConvolution
 from brainpy.ops.windows import Window
 from tests.compiler.support import Runner, assert_close, build, minibatch, sequences
 
@@ -103,6 +103,18 @@ def test_a_core_uses_it_where_it_pays():
     )
     assert sum(isinstance(node.op, WinogradConvolution) for node in core.program.nodes) == 1
     assert_close(core.gradients(batch), Runner(network, "loss").gradients(batch))
+
+
+def test_a_relu_that_feeds_a_convolution_and_a_shortcut():
+    network = build("""
+        x = Input {(6:5:2)} ; Layer {} = ConvolutionalLayer {3, (3:3), pad=true}
+        first = ReLU (Layer {} (x))
+        loss = ReduceSum (Tanh (ReLU (first + Layer {} (first))))""")
+    stored, plain = Runner(network, "loss"), Runner(network, "loss", platform="tpu")
+    batch = minibatch(x=sequences(np.random.default_rng(0), [1] * 3, 60))
+    assert sum(isinstance(node.op, StoredRectifiedLinear) for node in stored.program.nodes) == 1
+    assert_close(stored.outputs(batch), plain.outputs(batch))
+    assert_close(stored.gradients(batch), plain.gradients(batch))
 
 
 @pytest.mark.parametrize(("bias", "moved"), [("1:1:2", 2), ("7:5:2", 1)], ids=["by channel", "by pixel"])

@@ -15,13 +15,21 @@ from tests.compiler.support import Runner, build, minibatch, sequences
 from tests.ops.support import assert_close, wave
 
 
-@pytest.mark.parametrize("shape", [(3, dense.MIN_COLUMNS), (dense.MIN_COLUMNS, 3)])
-def test_gradients_whichever_operand_is_copied(shape):
+@pytest.mark.parametrize("slow_columns", [(), range(1000)], ids=["by YNNPACK", "by Eigen"])
+@pytest.mark.parametrize("shape", [(3, dense.MIN_COLUMNS + 1), (dense.MIN_COLUMNS + 1, 3)])
+def test_gradients_whichever_operand_is_copied(monkeypatch, shape, slow_columns):
+    monkeypatch.setattr(dense, "SLOW_COLUMNS", slow_columns)
+    jax.clear_caches()
     rows, matrix, gradient = (
         wave(*size).astype(np.float32) for size in ((dense.MIN_ROWS, shape[0]), shape, (dense.MIN_ROWS, shape[1]))
     )
-    result, pull = jax.vjp(lambda rows, matrix: dense.times(rows, matrix, len(rows), "cpu"), rows, matrix)
-    for actual, expected in zip((result, *pull(gradient)), (rows @ matrix, gradient @ matrix.T, rows.T @ gradient)):
+
+    def results(rows, matrix):
+        result, pull = jax.vjp(lambda rows, matrix: dense.times(rows, matrix, len(rows), "cpu"), rows, matrix)
+        return result, *pull(gradient)
+
+    wanted = rows @ matrix, gradient @ matrix.T, rows.T @ gradient
+    for actual, expected in zip(xla.jit(results)(rows, matrix), wanted):
         assert_close(actual, expected, 1e-4)
 
 

@@ -10,7 +10,10 @@ from brainpy.compiler.xla import jit
 from tests.ops.support import assert_close, wave
 
 
-@pytest.mark.parametrize(("transposed", "slow_rows"), [(False, ()), (False, range(6, 65)), (True, ())])
+@pytest.mark.parametrize(
+    ("transposed", "slow_rows", "wide"),
+    [(False, (), False), (False, range(6, 65), False), (True, (), False), (False, (), True), (True, (), True)],
+)
 @pytest.mark.parametrize(
     ("platform", "lanes", "rows_in_lane"),
     [
@@ -23,7 +26,10 @@ from tests.ops.support import assert_close, wave
         ("tpu", 5, 1),
     ],
 )
-def test_the_lanes_in_use_get_their_product(monkeypatch, platform, lanes, rows_in_lane, transposed, slow_rows):
+def test_the_lanes_in_use_get_their_product(monkeypatch, platform, lanes, rows_in_lane, transposed, slow_rows, wide):
+    for module in (few_rows, weights):
+        monkeypatch.setattr(module, "HAS_WIDE_VECTORS", wide)
+    monkeypatch.setattr(weights, "WIDE_PANEL", 4)
     monkeypatch.setattr(few_rows, "SLOW_RIGHT_ROWS", slow_rows)
     monkeypatch.setattr(few_rows, "PADDED_RIGHT_ROWS", [4] if slow_rows else [])
     monkeypatch.setattr(weights, "MIN_SAVED", 1)

@@ -95,6 +95,7 @@ def test_the_highest_f1_is_the_best(classify, cli):
     assert scores()[0] == pytest.approx(2 * (said & POSITIVE).sum() / (said.sum() + POSITIVE.sum()))
     assert scores() == sorted(set(scores())) and len(scores()) == 3
     assert f"f1 = {scores()[2]:f} (Epoch 3)" in log
+    assert "'f1' is 3 and model out/m copied to out/m_f1" in log
     assert_same(parameters("out/m_f1"), parameters())
     reader = (
         "reader=[readerType=CNTKTextFormatReader;file=dev.ctf;input=[x=[dim=3;format=dense];y=[dim=2;format=dense]]]"

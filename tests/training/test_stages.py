@@ -58,10 +58,12 @@ def test_a_divided_run_resumes_on_one_core(train):
 
 @pytest.mark.parametrize(
     "hidden",
-    ["DenseLayer {3} (words)", "(layer => layer (RecurrentLSTMLayer {6} (layer (words)))) (DenseLayer {6})"],
-    ids=["no loop", "weights on both sides"],
+    ["DenseLayer {3} (words)", "(layer => layer (RecurrentLSTMLayer {6} (layer (words)))) (DenseLayer {6})", LSTM],
+    ids=["no loop", "weights on both sides", "a large minibatch"],
 )
 def test_layers_that_cannot_be_divided_stay_on_one_device(train, monkeypatch, hidden):
+    if hidden == LSTM:
+        monkeypatch.setattr(stages, "MAX_SAMPLES", 1)
     monkeypatch.setattr(loop, "run_epoch", lambda strategy, *_: pytest.fail(type(strategy).__name__))
     with pytest.raises(pytest.fail.Exception, match="Serial"):
         train("m", hidden)

@@ -21,6 +21,11 @@ def test_a_pipe_gets_plain_lines_only(train):
     assert "\x1b" not in log and "\r" not in log and log.endswith("COMPLETED.\n")
 
 
+def test_the_progress_of_a_short_last_minibatch_is_100_percent(train):
+    log = train(RATE + "epochSize = 20 ; minibatchSize = 8 ; numMBsToShowResult = 1", "traceLevel=1")
+    assert "[   2-   2, 80.00%]" in log and "[   3-   3, 100.00%]" in log
+
+
 @pytest.mark.slow
 def test_a_terminal_gets_a_bar_below_the_same_lines(cli):
     write_config(RATE)

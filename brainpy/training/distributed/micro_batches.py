@@ -28,7 +28,7 @@ def micro_batch_count(setup: TrainingSetup, minibatch: Minibatch, shards: int) -
     Each part prepares all weights and adds to all gradients, so a larger network needs more samples in one.
     """
     program, samples = setup.plain, minibatch.sample_count // shards
-    if minibatch.segments or not program.axes.looped or not program.adds_up:
+    if minibatch.segments or not (program.axes.looped and program.adds_up and program.repeats_well):
         return 1
     lanes = samples // int(minibatch.longest_lengths().max())
     repaid = samples // math.isqrt(max(1, sum(dense_weights(setup).values())))
