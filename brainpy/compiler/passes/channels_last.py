@@ -57,19 +57,17 @@ class WinogradConvolution(PlainConvolution):
     method: ClassVar[Any] = winograd
 
 
+_stored_relu = jax.custom_jvp(lambda x: lax.optimization_barrier(jax.nn.relu(x)))
+_stored_relu.defjvps(lambda tangent, result, _: jnp.where(result > 0, tangent, 0))
+
+
 class StoredRectifiedLinear(Elementwise):
     """A ReLU whose result a convolution needs in memory, so that its gradient and its other readers take it from there.
 
     XLA would compute it again for each, in a residual network from the convolutions of all earlier blocks.
     """
 
-    @staticmethod
-    @jax.custom_jvp
-    def function(x: jax.Array) -> jax.Array:
-        return lax.optimization_barrier(jax.nn.relu(x))
-
-
-StoredRectifiedLinear.function.defjvps(lambda tangent, result, _: jnp.where(result > 0, tangent, 0))
+    function = staticmethod(_stored_relu)
 
 
 def to_channels_last(roots: Iterable[Node], one_core: bool) -> None:

@@ -163,11 +163,11 @@ class CheckpointManager:
         self.submit(task)
 
     def copy_best(self, epochs: Mapping[str, int], kept: int) -> list[Path]:
-        """Copy each node's best model to `modelPath_NODE`. That of the `kept` epoch is about to be the final one."""
+        """Copy each node's best model to `modelPath_NODE`. That of the `kept` epoch will be the final one."""
         paths = {name: self.files.best(name) for name in epochs}
         for name, epoch in epochs.items():
             model = self.files.model(epoch)
-            shown = self.files.final if epoch == kept else model
+            shown = self.files.final if epoch == kept == self._sgd.max_epochs else model  # `finish` renames it.
             log.info(f"Best epoch for criterion '{name}' is {epoch} and model {shown} copied to {paths[name]}")
             self.submit(partial(_copy, model, paths[name]))
         return list(paths.values())
