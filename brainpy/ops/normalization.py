@@ -28,7 +28,7 @@ from brainpy.ops.windows import CHANNELS_LAST, NHWC, is_interleaved, through_pla
 
 SMALLEST_VARIANCE = 1e-10
 """CNTK's floor, which keeps `InvStdDev` finite for a feature that never changes."""
-SLICES, MIN_SLICED = 4, 1 << 18
+SLICES, MIN_SLICED = 4, 1 << 17
 """Batch normalisation sums an array of so many elements, which is too large for a core's cache, in so many slices."""
 
 
