@@ -16,7 +16,7 @@ VECTOR = 8
 MAX_LEFT_ROWS = 64
 """With more, copying the weights into panels costs little beside the arithmetic."""
 MAX_WIDE_LEFT_ROWS = 5
-"""On a core of its own with wide vectors, where more are slower so unless they are 16, 32 or 64."""
+"""The limit on a core of its own with wide vectors. There, most larger numbers are faster the other way round."""
 SHARED_LEFT_ROWS = range(2, 49)
 """A product on several cores first copies its right operand into panels. With so few rows that takes as long as the
 arithmetic. A single row has a routine of its own, which copies nothing."""
