@@ -222,17 +222,19 @@ class Program:
         return total
 
     @cached_property
+    def _unread_roots(self) -> set[Node]:
+        return set(self._roots).difference(source for node in self.nodes for source in node.inputs)
+
+    @cached_property
     def _local_sums(self) -> set[Node]:
         """The criteria that no node reads. Each worker keeps its own part of these, and waits for no other."""
-        read = {source for node in self.nodes for source in node.inputs}
-        sums = (root for root in self._roots if root.op.sums_minibatch and any(source.axis for source in root.inputs))
-        return {root for root in sums if root not in read}
+        sums = (root for root in self._unread_roots if root.op.sums_minibatch)
+        return {root for root in sums if any(source.axis for source in root.inputs)}
 
     @cached_property
     def adds_up(self) -> bool:
         """Whether a minibatch's totals and gradients are those of its parts, each computed alone, added up."""
-        read = {source for node in self.nodes for source in node.inputs}
-        metrics = (root for root in self._roots if isinstance(root.op, MetricOp) and root not in read)
+        metrics = (root for root in self._unread_roots if isinstance(root.op, MetricOp))
         sums = self._local_sums | {root for root in metrics if all(source.axis for source in root.inputs)}
         joining = [node for node in self.nodes if Dependence.BATCH in node.op.dependence(node, training=True)]
         return all(root.axis or root in sums for root in self._roots) and sums.issuperset(joining)

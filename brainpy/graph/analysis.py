@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from brainpy.data.minibatch import StepLimit
-from brainpy.graph.expand import expanded
+from brainpy.graph.expand import expanded, expanded_nodes
 from brainpy.graph.node import Dependence, Node, reachable, state_nodes
 
 MAX_TERMS = 64
@@ -72,7 +72,7 @@ def is_additive(node: Node) -> bool:
 
 def multiplications(roots: Sequence[Node], sparse: Collection[str]) -> int:
     """Estimate the multiplications for one sample. A product with one of the `sparse` inputs only looks rows up."""
-    return own_multiplications(reachable(expanded(roots).values()), sparse)
+    return own_multiplications(expanded_nodes(roots), sparse)
 
 
 def own_multiplications(nodes: Iterable[Node], sparse: Collection[str]) -> int:

@@ -28,3 +28,8 @@ def expanded(roots: Iterable[Node]) -> dict[Node, Node]:
         infer_nodes([*parts, node])
         pending += [*parts, node]
     return copies
+
+
+def expanded_nodes(roots: Iterable[Node]) -> list[Node]:
+    """List all nodes of the expanded graph, each after its inputs."""
+    return reachable(expanded(roots).values())

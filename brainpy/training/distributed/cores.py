@@ -15,9 +15,9 @@ from jax.flatten_util import ravel_pytree
 from brainpy.compiler import ParameterPart, TrainMode
 from brainpy.compiler.packing.packer import CurrentParameters
 from brainpy.data import Minibatch, shard
-from brainpy.graph.expand import expanded
+from brainpy.graph.expand import expanded_nodes
 from brainpy.graph.loops import Loop, schedule
-from brainpy.graph.node import Dependence, Node, reachable
+from brainpy.graph.node import Dependence, Node
 from brainpy.ops.dropout import Dropout
 from brainpy.training.distributed.data_parallel import sparse_sums
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
@@ -48,8 +48,7 @@ def shard_count(setup: TrainingSetup, training: TrainMode, minibatch: Minibatch)
     if _has_dropout(looped, training):
         return 1  # Its masks follow the lanes.
     sequences = len(next(iter(minibatch.streams.values())).lengths)
-    work = work_of(reachable(expanded(program.outputs).values()), minibatch)
-    weights = sum(dense_weights(setup).values())
+    work, weights = work_of(expanded_nodes(program.outputs), minibatch), sum(dense_weights(setup).values())
     is_dense = not looped and all(n.op.product(n) or n.op.multiplications(n) == n.size for n in program.nodes)
     limits = (
         work // max(MIN_MULTIPLICATIONS, (MIN_DENSE_USES if is_dense else MIN_USES) * weights),

@@ -9,7 +9,7 @@ from typing import Any
 
 from brainpy.compiler import DeviceBatch, TrainMode
 from brainpy.data import Minibatch
-from brainpy.graph.expand import expanded
+from brainpy.graph.expand import expanded_nodes
 from brainpy.graph.loops import Loop, by_depth, schedule
 from brainpy.graph.node import Node, reachable
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
@@ -54,7 +54,7 @@ def staging_pays(setup: TrainingSetup, minibatch: Minibatch) -> bool:
 
 def _turns(setup: TrainingSetup, minibatch: Minibatch) -> tuple[float, float, float]:
     """Estimate the work outside loops: the back core's while the front one waits, and then the front's and its own."""
-    nodes, weights = reachable(expanded(setup.plain.outputs).values()), dense_weights(setup)
+    nodes, weights = expanded_nodes(setup.plain.outputs), dense_weights(setup)
     front, looped = _front(nodes), [node for item in schedule(nodes) if isinstance(item, Loop) for node in item.nodes]
     after = set(nodes).difference(front, looped)
 
