@@ -1,5 +1,8 @@
 """Having XLA write a value out on a CPU, where its own fusions and layouts would be slower."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import jax
 from jax import lax
 from jax.experimental.layout import Layout, with_layout_constraint
@@ -26,12 +29,23 @@ def transpose(matrix: jax.Array) -> jax.Array:
     return _row_major(matrix.T if COPIES_TWICE else written(matrix.T))
 
 
-def widened(x: jax.Array, count: int) -> jax.Array:
-    """Append zeros to the last axis. XLA pads that number by number, but joins arrays run by run."""
+def widened(x: jax.Array, count: int, axis: int = -1) -> jax.Array:
+    """Append zeros to an axis. XLA pads number by number, but joins arrays run by run."""
     if not count:
         return x
-    parts = lax.optimization_barrier([x, lax.full((*x.shape[:-1], count), 0, x.dtype)])
-    return lax.optimization_barrier(lax.concatenate(parts, x.ndim - 1))
+    shape = list(x.shape)
+    shape[axis] = count
+    parts = lax.optimization_barrier([x, lax.full(shape, 0, x.dtype)])
+    return lax.optimization_barrier(lax.concatenate(parts, axis % x.ndim))
+
+
+def zeros(shapes: Sequence[Sequence[int]], dtype: Any, after: Any) -> list[jax.Array]:
+    """Make arrays for a loop to write into, each by itself, and only once the arrays `after` are known.
+
+    XLA would make them at the start of the step, and make equal ones once and copy that.
+    """
+    scalars, _ = lax.optimization_barrier(([lax.full((), 0, dtype)] * len(shapes), after))
+    return list(map(lax.broadcast, scalars, shapes))
 
 
 def _row_major(x: jax.Array) -> jax.Array:

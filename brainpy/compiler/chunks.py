@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from brainpy.compiler.barriers import zeros
+
 
 def by_chunks(
     function: Callable[..., tuple[Any, Any]], arrays: Sequence[jax.Array], most: int, used: Any, in_place: bool = False
@@ -15,13 +17,15 @@ def by_chunks(
 
     Its first results are stacked, and its second are added up; either may be None. The last chunk moves back to be as
     large as the others, and `is_new`, which broadcasts to the first part, is false for the rows that it repeats. Chunks
-    past the first `used` rows are skipped, and give zeros. If `in_place`, results of the first array's shape overwrite
-    it, which spares a pass through memory. It must then be zero past `used`.
+    past the first `used` rows are skipped, and give zeros, unless there is only one. If `in_place`, results of the
+    first array's shape overwrite it, which spares a pass through memory. It must then be zero past `used`.
     """
     count = len(arrays[0])
     chunks = -(-count // most)
     size = -(-count // chunks)
     flags = (size,) + (1,) * (arrays[0].ndim - 1)
+    if chunks == 1:
+        return function(jnp.ones(flags, bool), *arrays)
 
     apply = jax.jit(function)  # It is traced once, for its results' shapes and for the loop.
 
@@ -41,8 +45,10 @@ def by_chunks(
     shapes = [jax.ShapeDtypeStruct((size, *array.shape[1:]), array.dtype) for array in arrays]
     result, term = apply.eval_shape(jax.ShapeDtypeStruct(flags, bool), *shapes)
     in_place = in_place and result.shape == shapes[0].shape
-    # Tied to the arrays, the zeros are made when they are needed, and do not take memory from the start of the step.
-    zero, _ = lax.optimization_barrier((jnp.zeros((), arrays[0].dtype), arrays[0]))
-    stacked = arrays[0] if in_place else jax.tree.map(lambda one: jnp.full((count, *one.shape[1:]), zero), result)
-    total = jax.tree.map(lambda one: jnp.full(one.shape, zero), term)
+
+    def start(shape: Sequence[int]) -> jax.Array:
+        return zeros([shape], arrays[0].dtype, arrays[0])[0]
+
+    stacked = arrays[0] if in_place else jax.tree.map(lambda one: start((count, *one.shape[1:])), result)
+    total = jax.tree.map(lambda one: start(one.shape), term)
     return lax.fori_loop(0, -(-used // size), step, (stacked, total))

@@ -16,10 +16,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.lax import optimization_barrier
 
-from brainpy.compiler import few_rows, xla
+from brainpy.compiler import few_rows, products, xla
 from brainpy.compiler.barriers import transpose
 from brainpy.compiler.chunks import by_chunks
-from brainpy.compiler.targets import HAS_WIDE_VECTORS
 from brainpy.graph.values import static
 
 MIN_ROWS, MIN_COLUMNS = 256, 128
@@ -31,8 +30,6 @@ MIN_SHORTENED = 50_000_000
 MIN_CHUNKED, CHUNK_ROWS, SUMMED_CHUNK_ROWS = 2560, 960, 512
 """A CPU reads a product's left operand again for every few columns of the result. From so many rows on that leaves the
 cache, so they go by chunks; by shorter ones where they are summed, since both operands must stay in it."""
-SLOW_COLUMNS, WHOLE_COLUMNS = range(256, 2048) if HAS_WIDE_VECTORS and not few_rows.NEW_ROUTINES else (), 32
-"""With wide vectors, the older YNNPACK is slower than Eigen for so many columns, unless they are such a multiple."""
 
 
 def for_smallest(sizes: Sequence[int], needed: Any, function: Callable[[int], Any]) -> Any:
@@ -70,31 +67,26 @@ class UsedRows:
         """Compute `rows @ matrix`, or `rows @ matrix.T`."""
         if self.is_chunked:
             matrix = matrix.T if transposed else matrix
-            return by_chunks(lambda _, part: (part @ matrix, None), [rows], CHUNK_ROWS, self.count)[0]
-        if transposed:
-            return self.map(lambda part: part @ matrix.T, rows)
-        product = few_rows.by_eigen if _suits_eigen(matrix) else jnp.matmul
+            return by_chunks(lambda _, part: (products.times(part, matrix), None), [rows], CHUNK_ROWS, self.count)[0]
+        product = products.times_transposed if transposed else products.times
         return self.map(lambda part: product(part, matrix), rows)
 
     @jax.jit
     def outer(self, left: Array, right: Array) -> Array:
         """Compute `left.T @ right`. The barriers keep XLA from folding a transposition into the product."""
 
-        def product(left: Array, right: Array) -> Array:
-            return left.T @ right if _suits_eigen(right) else transpose(left) @ right  # YNNPACK takes only the latter.
-
         def chunk(is_new: Array, left: Array, right: Array) -> tuple[None, Array]:
-            return None, product(optimization_barrier(jnp.where(is_new, left, 0)), right)
+            return None, products.times(transpose(optimization_barrier(jnp.where(is_new, left, 0))), right)
 
         if self.is_chunked:
             return by_chunks(chunk, [left, right], SUMMED_CHUNK_ROWS, self.count)[1]
-        return optimization_barrier(self.choose(lambda size: product(left[:size], right[:size])))
+        return optimization_barrier(self.choose(lambda size: products.times(transpose(left[:size]), right[:size])))
 
 
 def times(rows: Array, matrix: Array, count: Any, platform: str, transposed: bool = False) -> Array:
     """Compute `[rows, inner] @ [inner, outer]` for the first `count` rows. The matrix may be stored `transposed`."""
     used = UsedRows.of(count, len(rows), matrix.size, platform)
-    if _copying_pays(len(rows), matrix.shape, platform):
+    if _copying_pays(len(rows), matrix.shape, platform) or (not transposed and products.generates(matrix.shape)):
         return _times(rows, matrix, used)
     if platform != "cpu":
         return rows @ matrix
@@ -113,10 +105,6 @@ def matrix_gradient(rows: Array, gradient: Array, count: Any, platform: str) -> 
         return rows.T @ gradient
     used = UsedRows.of(count, len(rows), math.prod(shape), platform)
     return used.outer(rows, gradient) if rows.size <= gradient.size else used.outer(gradient, rows).T
-
-
-def _suits_eigen(right: Array) -> bool:
-    return right.shape[1] in SLOW_COLUMNS and right.shape[1] % WHOLE_COLUMNS != 0 and xla.has_options.value
 
 
 def _copying_pays(rows: int, shape: tuple[int, ...], platform: str) -> bool:

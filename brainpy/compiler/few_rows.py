@@ -5,9 +5,9 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import conv_general_dilated, optimization_barrier
+from jax.lax import optimization_barrier
 
-from brainpy.compiler import xla
+from brainpy.compiler import products, xla
 from brainpy.compiler.barriers import transpose, written
 from brainpy.compiler.targets import HAS_WIDE_VECTORS, Target
 
@@ -49,14 +49,16 @@ def times_transposed(rows: Array, transposed: Array) -> Array:
     """Compute `rows @ transposed.T` for weights that are stored so."""
     if SLOW_SINGLE_ROWS and len(rows) == 1:
         return times_on_left(jnp.pad(rows, ((0, 1), (0, 0))), transposed)[:1]
-    return rows @ transposed.T
+    return jnp.inner(rows, transposed)
 
 
 def times_on_right(rows: Array, matrix: Array) -> Array:
     """Compute `rows @ matrix`."""
+    if products.generates(matrix.shape):
+        return products.times(rows, matrix)
     is_small = matrix.size <= min(MAX_UNSHARED_SIZE, MAX_UNSHARED_PRODUCT / max(1, len(rows)))
     if len(rows) in UNSHARED_ROWS and is_small and xla.has_options.value:
-        return by_eigen(rows, matrix)
+        return products.without_ynnpack(rows, matrix)
     if len(rows) in PADDED_RIGHT_ROWS:
         return optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0))) @ matrix)[:-1]
     return rows @ matrix
@@ -102,15 +104,11 @@ def times_on_left(rows: Array, transposed: Array) -> Array:
 def outer(left: Array, right: Array) -> Array:
     """Compute `left.T @ right`, the gradient of weights."""
     (rows, inner), columns = left.shape, right.shape[1]
+    if rows > 1 and products.generates(right.shape):
+        return optimization_barrier(products.times(transpose(left), right))
     conflicts = columns % CONFLICTING_WIDTH == 0 and inner <= 2 * CONFLICTING_WIDTH
     if rows in SLOW_SUMMED_ROWS and min(inner, columns) >= MIN_SUMMED_WIDTH and not conflicts:
-        return by_eigen(transpose(left), right)
+        return products.without_ynnpack(transpose(left), right)
     if rows > 1 and (conflicts or inner % CONFLICTING_WIDTH == 0):
         return optimization_barrier(transpose(left) @ right)
     return left.T @ right
-
-
-def by_eigen(left: Array, right: Array) -> Array:
-    """Compute `left @ right` as a pointwise convolution, which XLA makes a product only after YNNPACK has chosen."""
-    numbers = "NWC", "WIO", "NWC"
-    return conv_general_dilated(left[:, None], right[None], (1,), "VALID", dimension_numbers=numbers)[:, 0]

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from brainpy.compiler import sparse
+from brainpy.compiler import products, sparse
 from brainpy.compiler.axes import Axes
 from brainpy.compiler.batch import DeviceBatch
 from brainpy.compiler.loops import delays
@@ -18,7 +18,7 @@ from brainpy.compiler.loops.cell import evaluation_order
 from brainpy.compiler.loops.vjp import run_loops
 from brainpy.compiler.lowering import as_rows, lower
 from brainpy.compiler.partition import ParameterPart
-from brainpy.compiler.passes.channels_last import PlainConvolution, to_channels_last
+from brainpy.compiler.passes.channels_last import PlainConvolution, WinogradConvolution, to_channels_last
 from brainpy.compiler.passes.gates import fuse_gates
 from brainpy.compiler.passes.optimize_loops import optimize_loops
 from brainpy.compiler.passes.output_layer import fuse_output_layers
@@ -126,6 +126,13 @@ class Program:
     def lengths_depend_on_parameters(self) -> bool:
         """Whether learning can change the lengths on some axis."""
         return any(program.learnable for program in self.length_programs.values())
+
+    @property
+    def gains_by_generating_all(self) -> bool:
+        """Whether it has Winograd's products, which XLA generates only with all others, and none of those suffers."""
+        sizes = [node.inputs[0].size for node in self.nodes if node.op.product(node)]
+        suffers = any(node.op.delay for node in self.nodes) or max(sizes, default=0) > products.MAX_GENERATED_SIZE
+        return not suffers and any(isinstance(node.op, WinogradConvolution) for node in self.nodes)
 
     @cached_property
     def prints(self) -> bool:

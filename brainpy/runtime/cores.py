@@ -16,11 +16,13 @@ MAX_COPIED_BYTES = 1 << 30
 """Of all cores' copies of the parameters, and of what they derive from them."""
 
 
-def on_cores(function: Callable[..., Any], cores: int, divided: Sequence[bool]) -> Callable[..., Any]:
+def on_cores(
+    function: Callable[..., Any], cores: int, divided: Sequence[bool], generate_all: bool = False
+) -> Callable[..., Any]:
     """Compile `function` for so many cores. Its results, and the arguments that are `divided`, split on axis 0."""
     specs = tuple(PartitionSpec(CORES) if is_divided else PartitionSpec() for is_divided in divided)
     mapped = jax.shard_map(function, mesh=_mesh(cores), in_specs=specs, out_specs=PartitionSpec(CORES), check_vma=False)
-    return compiler.jit(mapped, "core")
+    return compiler.jit(mapped, "core", generate_all)
 
 
 def shared_by_cores(arrays: Any, cores: int) -> Any:

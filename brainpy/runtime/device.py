@@ -9,6 +9,7 @@ import jax
 from jax._src import xla_bridge  # JAX has no public way to ask whether it has started.
 
 from brainpy.compiler import xla
+from brainpy.compiler.targets import HAS_WIDE_VECTORS
 from brainpy.errors import BrainpyError, Span
 from brainpy.resources import available_cores
 from brainpy.runtime.settings import Precision, wants_cpu
@@ -19,8 +20,8 @@ PATIENT_EXCHANGES = " ".join(
     f"--xla_cpu_collective_call_{kind}_timeout_seconds=1000000" for kind in ("warn_stuck", "terminate")
 )
 """By default XLA aborts when a core waits a minute for another, as one very long sequence can make it."""
-VECTORIZED_SHORT_LOOPS = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
-"""LLVM would unroll a short loop, as over an image's channels, into scalar code. One program cannot ask for this."""
+VECTORIZED_SHORT_LOOPS = "xla_cpu_disable_loop_unrolling"
+"""LLVM would unroll a short loop, as over an image's channels, into scalar code."""
 
 _made_core_devices = False
 """Whether the CPU's devices are brainpy's doing, and not the user's way of asking for several workers."""
@@ -68,13 +69,22 @@ def start_cpu(threads: int | None = None) -> bool:
     if not xla_bridge.backends_are_initialized():
         if threads:
             os.environ["PJRT_NPROC"] = str(threads)
-        _add_xla_flags(VECTORIZED_SHORT_LOOPS)
+        _add_xla_flags(_backend_options())
         if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
             jax.config.update("jax_num_cpu_devices", min(_threads(), MAX_CORE_DEVICES))
             _made_core_devices = True
             if jax.__version_info__ < (0, 13):  # XLA ends the process at a flag that it no longer knows.
                 _add_xla_flags(PATIENT_EXCHANGES)
     return threads in (None, _threads())
+
+
+def _backend_options() -> str:
+    """One program cannot ask for these. Generated products beat the libraries' only with wide vectors.
+
+    If the user has set Eigen's threads for all programs, they must not all generate their products.
+    """
+    generates = HAS_WIDE_VECTORS and xla.EIGEN_THREADS not in os.environ.get("XLA_FLAGS", "")
+    return "--xla_backend_extra_options=" + ",".join([VECTORIZED_SHORT_LOOPS] + [xla.GENERATOR_OPTIONS] * generates)
 
 
 def _add_xla_flags(flags: str) -> None:

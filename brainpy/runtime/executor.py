@@ -157,7 +157,7 @@ class Executor:
             if cores == 1:
                 return compiler.jit(self._forward(self.program, select))
             program = self.program.for_platform("core")
-            return _divided(self._forward(program, select), cores)
+            return _divided(self._forward(program, select), cores, program.gains_by_generating_all)
 
         return for_cores
 
@@ -203,11 +203,11 @@ class Executor:
         return sum(map(size, self.program.outputs))
 
 
-def _divided(forward: Callable[..., Any], cores: int) -> Callable[..., Any]:
+def _divided(forward: Callable[..., Any], cores: int, generate_all: bool) -> Callable[..., Any]:
     """Compile `forward(parameters, None, batches, count)` so that each core takes an equal run of the group."""
 
     def part(parameters: Parameters, carry: None, batches: Any, count: Any) -> Any:
         size = len(batches.samples)
         return forward(parameters, carry, batches, (count - size * jax.lax.axis_index(CORES)).clip(0, size))
 
-    return on_cores(part, cores, divided=[False, False, True, False])
+    return on_cores(part, cores, divided=[False, False, True, False], generate_all=generate_all)

@@ -1,17 +1,21 @@
 """A CPU's convolutions and their gradients against XLA's own."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 
-from brainpy.compiler import program
-from brainpy.compiler.convolution import direct, tile_products, winograd
+from brainpy.compiler import program, xla
+from brainpy.compiler.convolution import direct, im2col, tile_products, winograd
 from brainpy.compiler.passes.channels_last import StoredRectifiedLinear, WinogradConvolution
 from brainpy.ops.windows import Window
 from tests.compiler.support import Runner, assert_close, build, minibatch, sequences
 
 
-def errors(sizes, kernels, lowers, counts, images, channels, dtype, method=winograd, stride=1, dilation=1, more=1):
+def errors(
+    sizes, kernels, lowers, counts, images, channels, dtype, method=winograd, stride=1, dilation=1, more=1, jit=jax.jit
+):
     """The largest error of the result and of both gradients, each relative to its standard deviation."""
     windows = tuple(
         Window(size, k, stride, dilation, lower, count) for size, k, lower, count in zip(sizes, kernels, lowers, counts)
@@ -26,14 +30,16 @@ def errors(sizes, kernels, lowers, counts, images, channels, dtype, method=winog
             x, kernel, (stride,) * 2, padding, None, (dilation,) * 2, ("NHWC", "OIHW", "NHWC")
         )
 
-    def results(function):
+    def results(function, kernel, x):
         value, pull_back = jax.vjp(function, kernel, x)
         return value, *pull_back(gradient)
 
+    def convolve(kernel, x):
+        return method.convolve(kernel, x, images, windows)
+
     with jax.enable_x64(True):
-        ours, theirs = jax.jit(
-            lambda: (results(lambda *arrays: method.convolve(*arrays, images, tuple(windows))), results(plain))
-        )()
+        ours = jit(lambda kernel, x: results(convolve, kernel, x))(kernel, x)
+        theirs = jax.jit(lambda: results(plain, kernel, x))()
     return [np.abs(a - b).max() / np.std(b) for a, b in zip(*jax.device_get((ours, theirs)))]
 
 
@@ -70,6 +76,44 @@ def test_a_gradient_that_overwrites_the_incoming_one(monkeypatch, images):
 def test_patches_with_strides_and_dilation(monkeypatch, kernels, lowers, counts, channels, stride, dilation):
     monkeypatch.setattr(direct, "MIN_CHUNK_PIXELS", 60)
     assert max(errors((9, 10), kernels, lowers, counts, 7, channels, np.float64, direct, stride, dilation)) < 1e-12
+
+
+@pytest.fixture
+def generating(monkeypatch):
+    """Compiles as for a core of its own with wide vectors."""
+    monkeypatch.setattr(xla, "generated_on", lambda *_: xla.Generated.ALL)
+    return partial(xla.jit, platform="core")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_generated_products_with_patches_of_any_window(monkeypatch, generating, seed):
+    monkeypatch.setattr(im2col, "CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(im2col, "MIN_CHUNK_PIXELS", 30)
+    draw = np.random.default_rng(seed).integers
+    sizes, kernels, lowers = (draw(*bounds, 2).tolist() for bounds in ((7, 12), (1, 6), (-1, 3)))
+    stride, images, channels = draw(1, 4).item(), draw(1, 8).item(), draw(1, 20).item()
+    counts = [(size - 1) // stride + draw(0, 2).item() for size in sizes]
+    found = errors(sizes, kernels, lowers, counts, images, channels, np.float64, im2col, stride, jit=generating)
+    assert max(found) < 1e-12
+
+
+@pytest.mark.parametrize(("channels", "images"), [(7, 3), (17, 9), (35, 2)])
+def test_winograds_method_with_generated_products(generating, channels, images):
+    assert max(errors((9, 12), (3, 3), (1, 1), (9, 12), images, channels, np.float64, jit=generating)) < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("last", "gains"),
+    [("DenseLayer {3}", True), ("RecurrentLSTMLayer {3}", False), ("DenseLayer {30}", False)],
+    ids=["a small matrix", "a loop", "a large matrix"],
+)
+def test_a_program_generates_all_products_only_if_none_suffers(monkeypatch, last, gains):
+    monkeypatch.setattr(program.products, "MAX_GENERATED_SIZE", 10_000)
+    network = build(
+        f"x = Input {{(8:8:9)}} ; z = {last} (FlattenDimensions (ConvolutionalLayer {{10, (3:3)}} (x), 1, 3))"
+    )
+    assert program.Program(network, [network.node("z")], platform="core").gains_by_generating_all == gains
+    assert not program.Program(network, [network.node("z")], platform="cpu").gains_by_generating_all
 
 
 @pytest.mark.parametrize(("least", "stride", "count"), [(8, 1, 10), (12, 1, 7), (12, 2, 5), (64, 2, 3)])

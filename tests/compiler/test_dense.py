@@ -15,11 +15,10 @@ from tests.compiler.support import Runner, build, minibatch, sequences
 from tests.ops.support import assert_close, wave
 
 
-@pytest.mark.parametrize("slow_columns", [(), range(1000)], ids=["by YNNPACK", "by Eigen"])
+@pytest.mark.parametrize("generated", xla.Generated)
 @pytest.mark.parametrize("shape", [(3, dense.MIN_COLUMNS + 1), (dense.MIN_COLUMNS + 1, 3)])
-def test_gradients_whichever_operand_is_copied(monkeypatch, shape, slow_columns):
-    monkeypatch.setattr(dense, "SLOW_COLUMNS", slow_columns)
-    jax.clear_caches()
+def test_gradients_whichever_operand_is_copied(monkeypatch, shape, generated):
+    monkeypatch.setattr(xla, "generated_on", lambda *_: generated)
     rows, matrix, gradient = (
         wave(*size).astype(np.float32) for size in ((dense.MIN_ROWS, shape[0]), shape, (dense.MIN_ROWS, shape[1]))
     )

@@ -13,6 +13,19 @@ def test_this_xla_knows_every_option():
         assert xla.compiler_options(platform) == options | xla.DETERMINISTIC_OPTIONS.get(platform, {})
 
 
+@pytest.mark.parametrize(
+    ("wide", "flags", "generates"),
+    [(True, "", True), (False, "", False), (True, "--xla_cpu_multi_thread_eigen=false", False)],
+)
+def test_only_a_core_with_wide_vectors_generates_products(monkeypatch, wide, flags, generates):
+    monkeypatch.setattr(device, "HAS_WIDE_VECTORS", wide)
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    device._add_xla_flags(device._backend_options())
+    assert (xla.GENERATOR_OPTIONS in os.environ["XLA_FLAGS"]) == generates
+    assert (xla.generated_on("core", wants_all=True) is xla.Generated.ALL) == generates
+    assert xla.generated_on("cpu", wants_all=True) is xla.generated_on("gpu") is xla.Generated.NONE
+
+
 def test_an_unknown_option_costs_only_itself(monkeypatch):
     known = xla.compiler_options("gpu")
     monkeypatch.setitem(xla.OPTIONS["gpu"], "xla_gpu_renamed_since", True)

@@ -49,13 +49,13 @@ def convolve(kernel: jax.Array, x: jax.Array, used: Any, windows: tuple[Window, 
 
 def _backward(windows: tuple[Window, ...], saved: tuple[Any, ...], gradient: jax.Array) -> Any:
     kernel, x, used = saved
-    return _kernel_gradient(x, gradient, used, windows), _input_gradient(kernel, gradient, windows), None
+    return _kernel_gradient(x, gradient, used, windows), input_gradient(kernel, gradient, windows), None
 
 
 convolve.defvjp(lambda *arguments: (convolve.fun(*arguments), arguments[:3]), _backward)
 
 
-def _input_gradient(kernel: jax.Array, gradient: jax.Array, windows: Sequence[Window]) -> jax.Array:
+def input_gradient(kernel: jax.Array, gradient: jax.Array, windows: Sequence[Window]) -> jax.Array:
     """Convolve the spread-out gradient with the mirrored kernel. Inside a loop, XLA is fast only in these layouts."""
     return lax.conv_general_dilated(
         gradient,

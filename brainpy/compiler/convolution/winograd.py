@@ -18,6 +18,7 @@ from jax import lax
 from brainpy.compiler.barriers import stored, widened
 from brainpy.compiler.chunks import by_chunks
 from brainpy.compiler.convolution import tile_products
+from brainpy.compiler.convolution.tile_products import VECTOR, column_multiple
 from brainpy.ops.windows import Window
 
 TILE = 4
@@ -28,10 +29,8 @@ MIN_CHANNELS = 9
 """With fewer on either side, the transforms cost more than the products save."""
 CHUNK_ELEMENTS = 1 << 14
 """Of the images that are transformed at once, so that the tiles stay in the core's cache."""
-MIN_CHUNK_TILES = 64
-"""The rows of each matrix product."""
-VECTOR = 8
-"""Channels are padded to a multiple of this, since they are the innermost loop of every transform."""
+MIN_CHUNK_TILES, MIN_TILES_PER_CHANNEL = 64, 2
+"""The rows of each matrix product. Each chunk also reads all weights, and adds to their gradient."""
 
 
 class Transforms(NamedTuple):
@@ -75,13 +74,13 @@ def _backward(windows: tuple[Window, ...], saved: tuple[Any, ...], gradient: jax
 
     def chunk(is_new: jax.Array, gradients: jax.Array, images: jax.Array) -> tuple[jax.Array, jax.Array]:
         tiles = _overlapping_tiles(gradients, transforms, [w.kernel - 1 - w.lower for w in windows], sizes)
-        d_weights = tile_products.outer(_adjoining_tiles(jnp.where(is_new, images, 0), transforms), tiles)
+        d_weights = tile_products.outer(tiles, _adjoining_tiles(jnp.where(is_new, images, 0), transforms))
         return _assemble(tile_products.times(tiles, weights), transforms, sizes, x.shape[3]), d_weights
 
     d_x, d_weights = by_chunks(chunk, [gradient, x], _chunk_size(sizes, x.shape[3]), used, in_place=True)
     d_weights = d_weights.reshape(len(weights), -1, *d_weights.shape[1:]).sum(1)
-    d_kernel = _transform_kernel(mirroring.T, d_weights)[:, : x.shape[3], : len(kernel)]
-    return d_kernel.transpose(2, 1, 0).reshape(kernel.shape), d_x, None
+    d_kernel = _transform_kernel(mirroring.T, d_weights)[:, : len(kernel), : x.shape[3]]
+    return d_kernel.transpose(1, 2, 0).reshape(kernel.shape), d_x, None
 
 
 convolve.defvjp(lambda *arguments: (convolve.fun(*arguments), arguments[:3]), _backward)
@@ -100,7 +99,8 @@ def _transforms(taps: int) -> Transforms:
 
 def _chunk_size(sizes: Sequence[int], channels: int) -> int:
     tiles = math.prod(-(-size // TILE) for size in sizes)
-    return max(CHUNK_ELEMENTS // (math.prod(sizes) * channels), -(-MIN_CHUNK_TILES // tiles))
+    least = max(MIN_CHUNK_TILES, MIN_TILES_PER_CHANNEL * channels)
+    return max(CHUNK_ELEMENTS // (math.prod(sizes) * channels), -(-least // tiles))
 
 
 def _kernel_transform(transforms: Sequence[Transforms]) -> np.ndarray:
@@ -110,7 +110,8 @@ def _kernel_transform(transforms: Sequence[Transforms]) -> np.ndarray:
 
 def _transform_kernel(matrix: np.ndarray, kernel: jax.Array) -> jax.Array:
     """Multiply `[..., channels, maps]` by the matrix along its leading axes, and pad the last two."""
-    padded = jnp.pad(kernel, [(0, 0)] * (kernel.ndim - 2) + [(0, -size % VECTOR) for size in kernel.shape[-2:]])
+    edges = [(0, -size % multiple) for size, multiple in zip(kernel.shape[-2:], (VECTOR, column_multiple()))]
+    padded = jnp.pad(kernel, [(0, 0)] * (kernel.ndim - 2) + edges)
     return stored(matrix.astype(kernel.dtype) @ stored(padded, matrix.shape[1], -1), -1, *padded.shape[-2:])
 
 
@@ -128,10 +129,10 @@ def _combine(matrix: np.ndarray, x: jax.Array, along: int, axis: int) -> jax.Arr
     return reduce(jnp.add, terms)[0]
 
 
-def _padded(x: jax.Array, before: Sequence[int], sizes: Sequence[int]) -> jax.Array:
-    """Pad or cut `[images, height, width, channels]` to these sizes, and to whole vectors of channels."""
+def _padded(x: jax.Array, before: Sequence[int], sizes: Sequence[int], multiple: int = VECTOR) -> jax.Array:
+    """Pad or cut `[images, height, width, channels]` to these sizes, and the channels to a multiple."""
     edges = [(lower, size - lower - old, 0) for lower, size, old in zip(before, sizes, x.shape[1:3])]
-    return lax.pad(widened(x, -x.shape[3] % VECTOR), jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
+    return lax.pad(widened(x, -x.shape[3] % multiple), jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
 
 
 def _overlapping_tiles(
@@ -163,5 +164,5 @@ def _assemble(tiles: jax.Array, transforms: Sequence[Transforms], sizes: Sequenc
 
 def _adjoining_tiles(x: jax.Array, transforms: Sequence[Transforms]) -> jax.Array:
     """Apply the transpose of `_assemble`, giving `[places, tiles, padded channels]`."""
-    padded = _padded(x, (0, 0), [size + -size % TILE for size in x.shape[1:3]])
+    padded = _padded(x, (0, 0), [size + -size % TILE for size in x.shape[1:3]], column_multiple())
     return _transformed(padded.reshape(-1, TILE, *padded.shape[2:]), *(each.output for each in transforms))

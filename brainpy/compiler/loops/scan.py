@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from brainpy.compiler import barriers
 from brainpy.compiler.batch import Lanes
 
 Arrays = list[jax.Array]
@@ -68,9 +69,11 @@ class RowBuffers:
     def _widths(self) -> list[int]:
         return [math.prod(shape[1:]) for shape in self.shapes]
 
-    def zeros(self) -> Arrays:
-        shapes = [(self.shapes[0][0], sum(self._widths))] if self.joined and self.shapes else self.shapes
-        return [jnp.zeros(shape, self.dtype) for shape in shapes]
+    def zeros(self, after: Any) -> Arrays:
+        """Make them, once the arrays `after` are known."""
+        if self.joined and self.shapes:
+            return [jnp.zeros((self.shapes[0][0], sum(self._widths)), self.dtype)]
+        return barriers.zeros(self.shapes, self.dtype, after)
 
     def write(self, step: StepRows, buffers: Arrays, values: Arrays) -> Arrays:
         """Store a `[lanes, ...]` value for each array."""

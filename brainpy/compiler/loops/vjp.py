@@ -196,7 +196,7 @@ class LoopKernel:
             jnp.zeros((self.rows, node.size), self.scope.dtype) if addend is None else addend
             for node, addend in zip(reused, operands.addends)
         ]
-        return Scan(body, (self._queues(lanes), buffers.zeros(), addends), cell.descending(), finish)
+        return Scan(body, (self._queues(lanes), buffers.zeros(operands.addends), addends), cell.descending(), finish)
 
     def backward(self, operands: Operands, index: RowIndex, residuals: Residuals, incoming: Arrays, lanes: int) -> Scan:
         """Make the scan that finishes with the operands' gradients, from those of the outputs."""
@@ -260,7 +260,7 @@ class LoopKernel:
             return Operands(d_given, d_matrices, d_addends, d_biases)
 
         totals = [None if sliced else jnp.zeros_like(array) for array, sliced in zip(given, self.sliced)]
-        start = self._queues(lanes), totals, buffers.zeros(), residuals.results if self.in_place else []
+        start = self._queues(lanes), totals, buffers.zeros(incoming), residuals.results if self.in_place else []
         return Scan(body, start, cell.descending() ^ True, finish)
 
 

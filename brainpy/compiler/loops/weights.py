@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import optimization_barrier
 
-from brainpy.compiler import dense, few_rows
+from brainpy.compiler import dense, few_rows, products
 from brainpy.compiler.barriers import transpose, widened
 from brainpy.compiler.targets import HAS_WIDE_VECTORS, Target
 from brainpy.graph.values import static
@@ -51,7 +51,7 @@ class StepWeights:
         if (few_rows.stays_on_left if transposed else few_rows.repays_transposing)(lanes, target):
             left, widths = matrix if transposed else transpose(matrix), _widths(lanes, size, few_rows.whole_vectors)
             return StepWeights(left, inner, outer, few_rows.times_on_left, widths)
-        padded = widened(transpose(matrix) if transposed else matrix, _spare_columns(outer, lanes))
+        padded = widened(transpose(matrix) if transposed else matrix, _spare_columns(inner, outer, lanes))
         return StepWeights(padded, inner, outer, few_rows.times_on_right, _widths(lanes, size, partial(max, 2)))
 
     def times(self, by_lane: Array, used_lanes: Array) -> Array:
@@ -76,7 +76,9 @@ def _widths(lanes: int, size: int, rounded: Callable[[int], int]) -> tuple[int, 
     return *sorted(width for width in narrower if width < lanes and (rounded(lanes) - width) * size >= MIN_SAVED), lanes
 
 
-def _spare_columns(columns: int, lanes: int) -> int:
+def _spare_columns(inner: int, columns: int, lanes: int) -> int:
+    if products.generates((inner, columns + products.spare_columns(inner, columns))):
+        return products.spare_columns(inner, columns)
     if HAS_WIDE_VECTORS and columns > 2 * WIDE_PANEL and lanes >= MIN_WIDELY_PADDED_LANES:
         return -columns % (WIDE_PANEL if columns % WIDE_PANEL > WIDE_PANEL // 2 else PANEL)
     if columns % CONFLICTING_COLUMNS == 0 and lanes <= MAX_UNPACKED_ROWS and not HAS_WIDE_VECTORS:

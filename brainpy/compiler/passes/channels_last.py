@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from brainpy.compiler import dense
-from brainpy.compiler.convolution import direct, winograd
+from brainpy.compiler.convolution import direct, im2col, winograd
 from brainpy.graph.node import Node, Op, Shape, reachable
 from brainpy.graph.values import LoweringContext, NodeValue
 from brainpy.ops.convolution import Convolution
@@ -48,7 +48,9 @@ class PlainConvolution(Convolution):
             count = x.layout.count * (len(pixels) // len(x.array))
             return dense.times(pixels, matrix, count, scope.platform).reshape(-1, *node.array_shape)
         kernels = kernel.array.reshape(-1, *(window.kernel for window in windows))
-        return self.method.convolve(kernels, x.array, x.layout.count, tuple(windows[1:]))
+        maps, channels = kernels.shape[:2]
+        method = im2col if self.method is direct and im2col.suits(windows[1:], channels, maps) else self.method
+        return method.convolve(kernels, x.array, x.layout.count, tuple(windows[1:]))
 
 
 class WinogradConvolution(PlainConvolution):

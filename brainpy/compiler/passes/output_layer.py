@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from brainpy.compiler import sparse
+from brainpy.compiler import products, sparse
 from brainpy.compiler.barriers import transpose
 from brainpy.compiler.dense import UsedRows
 from brainpy.compiler.partition import ParameterPart
@@ -200,7 +200,8 @@ def _backward(class_axis: int, saved: Any, gradients: _Summary) -> Any:
         first, matrix = _block(class_axis, weights, number)
         place, scale = lax.optimization_barrier((jnp.where(blocks == number, places, -1), scales[number]))
         d_scores = exponentials[number] * scale[:, None] + (jnp.arange(BLOCK) == place[:, None]) * labelled
-        d_matrix = lax.optimization_barrier(used.choose(lambda size: columns[:, :size] @ d_scores[:size]))
+        d_matrix = used.choose(lambda size: products.times(columns[:, :size], d_scores[:size]))
+        d_matrix = lax.optimization_barrier(d_matrix)
         d_weights = lax.dynamic_update_slice_in_dim(
             d_weights, d_matrix if class_axis else d_matrix.T, first, class_axis
         )

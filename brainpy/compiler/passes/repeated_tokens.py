@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from brainpy.compiler import dense
+from brainpy.compiler import dense, products
 from brainpy.compiler.passes.pair_ops import Shared
 from brainpy.compiler.passes.primitives import Primitive
 from brainpy.graph.node import Node, Product, reachable
@@ -98,7 +98,10 @@ def _take(array: jax.Array, rows: jax.Array) -> jax.Array:
 
 @jax.custom_vjp
 def _times(rows: jax.Array, matrix: jax.Array, distinct: _Distinct) -> jax.Array:
-    return distinct.choose(lambda chosen: _take(_take(rows, chosen) @ matrix, distinct.numbers), lambda: rows @ matrix)
+    def shared(chosen: jax.Array) -> jax.Array:
+        return _take(products.times(_take(rows, chosen), matrix), distinct.numbers)
+
+    return distinct.choose(shared, lambda: products.times(rows, matrix))
 
 
 def _backward(saved: tuple[jax.Array, jax.Array, _Distinct], gradient: jax.Array) -> Any:
@@ -106,7 +109,7 @@ def _backward(saved: tuple[jax.Array, jax.Array, _Distinct], gradient: jax.Array
     rows, matrix, distinct = saved
 
     def both(rows: jax.Array, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return gradient @ matrix.T, dense.matrix_gradient(rows, gradient, len(rows), "cpu")
+        return products.times_transposed(gradient, matrix), dense.matrix_gradient(rows, gradient, len(rows), "cpu")
 
     def shared(chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
         d_chosen, d_matrix = both(_take(rows, chosen), jax.ops.segment_sum(gradient, distinct.numbers, len(chosen)))

@@ -11,7 +11,7 @@ import numpy as np
 from brainpy import compiler, log
 from brainpy.compiler import few_rows
 from brainpy.compiler.targets import CORE, target_for
-from brainpy.compiler.xla import current_platform
+from brainpy.compiler.xla import current_platform, generated_on
 from brainpy.data import Minibatch
 from brainpy.errors import BrainpyError, Span
 from brainpy.runtime.cores import CORES, MAX_COPIED_BYTES, on_cores, shared_by_cores
@@ -191,8 +191,10 @@ class Decoder:
 
     def _transposed(self, sizes: _Sizes, stored: Mapping[str, Any]) -> dict[int, jax.Array]:
         rows = sizes.lanes // sizes.cores * self.options.width
-        target = CORE if sizes.cores > 1 else target_for(current_platform())
-        return self._transposed_weights.of(stored) if few_rows.repays_transposing(rows, target, decoding=True) else {}
+        platform = "core" if sizes.cores > 1 else current_platform()
+        if not few_rows.repays_transposing(rows, target_for(platform), decoding=True):
+            return {}
+        return self._transposed_weights.of(stored, generated_on(platform))
 
     def _windows(
         self, program: ContextProgram, lengths: np.ndarray, positions: np.ndarray

@@ -36,7 +36,10 @@ def micro_batch_count(setup: TrainingSetup, minibatch: Minibatch, shards: int) -
 
 
 class MicroBatches(NamedTuple):
-    """The parts of a shard, along a leading axis. The first `used` of them hold its samples."""
+    """The parts of a shard, along a leading axis. The first `used` of them hold its samples.
+
+    A shard that is never divided has no such axis, and `used` is None. XLA would copy the arrays to drop it.
+    """
 
     parts: DeviceBatch
     used: Any
@@ -44,6 +47,8 @@ class MicroBatches(NamedTuple):
     @staticmethod
     def of(shards: DeviceBatch, used: Sequence[int], cores: int) -> "MicroBatches":
         """Deal `[parts × cores, minibatches, ...]` out as `[cores, minibatches, parts, ...]`, on the host."""
+        if len(shards.samples) == cores:
+            return MicroBatches(shards, None)
         parts = jax.tree.map(lambda x: np.moveaxis(x.reshape(len(x) // cores, cores, *x.shape[1:]), 0, 2), shards)
         counts = np.zeros(parts.samples.shape[:2], np.int32)
         counts[:, : len(used)] = used
@@ -51,14 +56,14 @@ class MicroBatches(NamedTuple):
 
     @property
     def first(self) -> DeviceBatch:
-        first: DeviceBatch = jax.tree.map(itemgetter(0), self.parts)
+        first: DeviceBatch = self.parts if self.used is None else jax.tree.map(itemgetter(0), self.parts)
         return first
 
     def gradients(
         self, program: Program, parameters: Parameters, key: Any, carry: Any, by_rows: Collection[str]
     ) -> tuple[dict[str, Any], Result]:
         """Give what `Program.gradients` would for the whole shard. With several parts, there are no outputs."""
-        if len(self.parts.samples) == 1:
+        if self.used is None:
             return program.gradients(parameters, self.first, key, carry, by_rows)
 
         def add(sums: dict[str, Any], part: DeviceBatch) -> Any:

@@ -93,7 +93,8 @@ class OnCores(ABC):
     def __init__(self, setup: TrainingSetup, program: Program, mesh: WorkerMesh) -> None:
         self._setup, self._program, self._mesh = setup, program, mesh
         self._left: _LeftState | None = None
-        self._call = mesh.shard_map(self.train_group, platform="core", donate_argnums=0)
+        generate_all = program.gains_by_generating_all
+        self._call = mesh.shard_map(self.train_group, platform="core", generate_all=generate_all, donate_argnums=0)
         self._cpu_calls = CpuCalls()
 
     def train_group(self, carried: tuple[Bundled, Any], batches: Any, count: Any, inputs: StepInputs) -> Any:
