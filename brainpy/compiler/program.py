@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from brainpy.compiler import products, sparse
+from brainpy.compiler import sparse
 from brainpy.compiler.axes import Axes
 from brainpy.compiler.batch import DeviceBatch
 from brainpy.compiler.loops import delays
@@ -18,7 +18,7 @@ from brainpy.compiler.loops.cell import evaluation_order
 from brainpy.compiler.loops.vjp import run_loops
 from brainpy.compiler.lowering import as_rows, lower
 from brainpy.compiler.partition import ParameterPart
-from brainpy.compiler.passes.channels_last import PlainConvolution, WinogradConvolution, to_channels_last
+from brainpy.compiler.passes.channels_last import PlainConvolution, to_channels_last, winograd_dominates
 from brainpy.compiler.passes.gates import fuse_gates
 from brainpy.compiler.passes.optimize_loops import optimize_loops
 from brainpy.compiler.passes.output_layer import fuse_output_layers
@@ -129,10 +129,8 @@ class Program:
 
     @property
     def gains_by_generating_all(self) -> bool:
-        """Whether it has Winograd's products, which XLA generates only with all others, and none of those suffers."""
-        sizes = [node.inputs[0].size for node in self.nodes if node.op.product(node)]
-        suffers = any(node.op.delay for node in self.nodes) or max(sizes, default=0) > products.MAX_GENERATED_SIZE
-        return not suffers and any(isinstance(node.op, WinogradConvolution) for node in self.nodes)
+        """Whether it is faster if XLA generates all of its matrix products."""
+        return winograd_dominates(self.nodes)
 
     @cached_property
     def prints(self) -> bool:

@@ -104,14 +104,10 @@ def test_winograds_method_with_generated_products(generating, channels, images):
 
 @pytest.mark.parametrize(
     ("last", "gains"),
-    [("DenseLayer {3}", True), ("RecurrentLSTMLayer {3}", False), ("DenseLayer {30}", False)],
-    ids=["a small matrix", "a loop", "a large matrix"],
+    [("DenseLayer {1}", True), ("DenseLayer {30}", False), ("ConvolutionalLayer {30, (1:1)}", False)],
 )
-def test_a_program_generates_all_products_only_if_none_suffers(monkeypatch, last, gains):
-    monkeypatch.setattr(program.products, "MAX_GENERATED_SIZE", 10_000)
-    network = build(
-        f"x = Input {{(8:8:9)}} ; z = {last} (FlattenDimensions (ConvolutionalLayer {{10, (3:3)}} (x), 1, 3))"
-    )
+def test_a_program_generates_all_products_only_if_winograds_dominate(last, gains):
+    network = build(f"x = Input {{(8:8:9)}} ; z = {last} (ConvolutionalLayer {{10, (3:3)}} (x))")
     assert program.Program(network, [network.node("z")], platform="core").gains_by_generating_all == gains
     assert not program.Program(network, [network.node("z")], platform="cpu").gains_by_generating_all
 

@@ -4,7 +4,7 @@ Left to itself, XLA transposes around every convolution, and spends as long on t
 layout is carried from one convolution to the next through everything between them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from jax import lax
 
 from brainpy.compiler import dense
 from brainpy.compiler.convolution import direct, im2col, winograd
+from brainpy.graph.analysis import own_multiplications
 from brainpy.graph.node import Node, Op, Shape, reachable
 from brainpy.graph.values import LoweringContext, NodeValue
 from brainpy.ops.convolution import Convolution
@@ -24,6 +25,10 @@ from brainpy.ops.pooling import Pooling
 from brainpy.ops.shape_rules import with_rank
 from brainpy.ops.shapes import RowStack, TransposeDimensions
 from brainpy.ops.windows import NHWC
+
+MIN_WINOGRAD_RATIO = 64
+"""Generated code gains a quarter on a quarter of a convolution's multiplications. A large dense layer can lose four
+times its own."""
 
 
 class PlainConvolution(Convolution):
@@ -37,10 +42,13 @@ class PlainConvolution(Convolution):
         is_plain = len(node.dims) == 3 and not operation.transpose and operation.groups == 1
         return is_plain and kernel.axis is None and x.axis is not None
 
+    def is_pointwise(self, node: Node) -> bool:
+        return all(window.kernel == 1 and max(window.lower, window.upper) <= 0 for window in self.windows(node)[:-1])
+
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
         (kernel, x), windows = inputs, self.windows(node)[::-1]
         assert x.layout is not None
-        if all(window.kernel == 1 and max(window.lower, window.upper) <= 0 for window in windows[1:]):
+        if self.is_pointwise(node):
             images = x.array
             for axis, window in enumerate(windows[1:], 1):
                 images = lax.slice_in_dim(images, -window.lower, window.size + window.upper, window.stride, axis)
@@ -70,6 +78,15 @@ class StoredRectifiedLinear(Elementwise):
     """
 
     function = staticmethod(_stored_relu)
+
+
+def winograd_dominates(nodes: Sequence[Node]) -> bool:
+    """Tell whether Winograd's products, which XLA generates only along with all others, gain more than those lose."""
+    fast = [node for node in nodes if isinstance(node.op, WinogradConvolution)]
+    pointwise = [node for node in nodes if isinstance(node.op, PlainConvolution) and node.op.is_pointwise(node)]
+    others = own_multiplications(pointwise + [node for node in nodes if node.op.product(node)], ())
+    has_delays = any(node.op.delay for node in nodes)
+    return not has_delays and own_multiplications(fast, ()) > MIN_WINOGRAD_RATIO * others
 
 
 def to_channels_last(roots: Iterable[Node], one_core: bool) -> None:
