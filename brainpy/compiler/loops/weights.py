@@ -24,6 +24,8 @@ PANEL, PADDED_COLUMNS = 16, range(32, 512)
 WIDE_PANEL, MIN_WIDELY_PADDED_LANES = 64, 16
 """With wide vectors, a remainder of over half a panel takes longer than a whole one. Fewer lanes would not repay the
 padding."""
+MAX_CHEAPLY_TRANSPOSED = 1 << 17
+"""Generated code takes weights only on the right. For so few, its steps soon repay transposing them."""
 CONFLICTING_COLUMNS, MAX_UNPACKED_ROWS = 512, 60
 """For so few rows a CPU reads the matrix where it lies. Rows of a multiple of that width all share cache lines,
 which shows with narrow vectors."""
@@ -48,7 +50,8 @@ class StepWeights:
             return StepWeights(optimization_barrier(matrix if transposed else matrix.T), inner, outer, _fused, (lanes,))
         if target.platform != "cpu":
             return StepWeights(matrix.T if transposed else matrix, inner, outer, jnp.matmul, (lanes,))
-        if (few_rows.stays_on_left if transposed else few_rows.repays_transposing)(lanes, target):
+        is_cheap = size <= MAX_CHEAPLY_TRANSPOSED and products.generates((inner, outer))
+        if not is_cheap and (few_rows.stays_on_left if transposed else few_rows.repays_transposing)(lanes, target):
             left, widths = matrix if transposed else transpose(matrix), _widths(lanes, size, few_rows.whole_vectors)
             return StepWeights(left, inner, outer, few_rows.times_on_left, widths)
         padded = widened(transpose(matrix) if transposed else matrix, _spare_columns(inner, outer, lanes))
