@@ -19,6 +19,9 @@ MAX_KEPT_LAYOUTS = 256
 MAX_KEPT_SAMPLES = 4096
 """Beyond this, laying out a minibatch costs little beside computing it."""
 
+MAX_UNSHARED_CALL, MAX_UNSHARED_SAMPLE = 1 << 24, 1 << 20
+"""A call of so few multiplications, with so few for each sample, ends before waking a CPU's other threads pays."""
+
 CPU_MULTIPLY_ADDS_PER_SECOND = 5e10
 """A quarter of the peak of two cores, which is about what they reach on small inputs."""
 ACCELERATOR_CALL_SECONDS = 3e-4
@@ -46,7 +49,8 @@ class Inference:
         device = self._devices[len(self._devices) > 1 and self._suits_accelerator(given)]
         with computing_on(device, precision_name(self._network.dtype)):
             if (inference := self._on_device.get(device)) is None:
-                inference = self._on_device[device] = _DeviceInference(self._network, self._nodes)
+                inference = _DeviceInference(self._network, self._nodes, self._multiplications)
+                self._on_device[device] = inference
             results = inference.compute(given, {name: self._resident(name, device) for name in inference.stored})
         return [
             samples if lengths is None else _arranged(samples, lengths, single, given)
@@ -63,21 +67,21 @@ class Inference:
     def _suits_accelerator(self, given: Mapping[str, InputData]) -> bool:
         samples = max((len(one.samples) for one in given.values()), default=0)
         steps = max((one.lengths.max() for one in given.values() if self._signature.sequential), default=0)
-        indexed = frozenset(name for name, one in given.items() if one.samples.ndim == 1)
-        work = samples * self._multiplications(indexed)
+        work = samples * self._multiplications(_indexed(given))
         return bool(work / CPU_MULTIPLY_ADDS_PER_SECOND > ACCELERATOR_CALL_SECONDS + steps * ACCELERATOR_STEP_SECONDS)
 
 
 class _DeviceInference(Computation):
     """Keeps the layouts of small inputs on the device, and hands large ones to the executor."""
 
-    def __init__(self, network: Network, nodes: Sequence[Node]) -> None:
+    def __init__(self, network: Network, nodes: Sequence[Node], counted: Callable[[frozenset[str]], int]) -> None:
         super().__init__(network, nodes)
+        self._multiplications = counted
         self.stored = list(self.program.parameters())
         limit = min(MAX_KEPT_SAMPLES, self.executor.output_chunk or MAX_KEPT_SAMPLES)
         self._max_kept_samples = 0 if self.program.length_programs else limit
-        self._layouts: dict[tuple[bytes, ...], BatchLayout] = {}
-        self._outputs = compiler.jit(lambda *arguments: self.run(*arguments).outputs)
+        self._layouts: dict[tuple[bytes, ...], tuple[BatchLayout, Callable[..., Any]]] = {}
+        self._compiled = cache(partial(compiler.jit, lambda *arguments: self.run(*arguments).outputs))
 
     def compute(self, given: Mapping[str, InputData], parameters: Mapping[str, Any]) -> list[tuple[Any, Any]]:
         """Return each output's samples in order and their lengths; or its one value and None."""
@@ -85,17 +89,30 @@ class _DeviceInference(Computation):
             ((_, values, all_lengths),) = self.executor.outputs([self.minibatch(given)], parameters)
             return [(value[0].copy() if each is None else value, each) for value, each in zip(values, all_lengths)]
         key = tuple(one.lengths.tobytes() for one in given.values())
-        if (layout := self._layouts.get(key)) is None:
+        if (kept := self._layouts.get(key)) is None:
             if len(self._layouts) >= MAX_KEPT_LAYOUTS:
                 self._layouts.clear()
             layout = self.layout(given)
-            layout = self._layouts[key] = layout._replace(batch=jax.device_put(layout.batch))
-        outputs = self._outputs(parameters, layout.batch, self.samples(given, layout.batch))
+            layout = layout._replace(batch=jax.device_put(layout.batch))
+            kept = self._layouts[key] = layout, self._compiled(self._platform(given))
+        layout, compiled = kept
+        outputs = compiled(parameters, layout.batch, self.samples(given, layout.batch))
         poll_briefly(outputs[-1])
         return [
             (np.array(output) if rows is None else np.asarray(output)[rows], lengths)
             for output, rows, lengths in zip(outputs, layout.rows, layout.lengths)
         ]
+
+    def _platform(self, given: Mapping[str, InputData]) -> str:
+        """Choose the options to compile with: those of a single core, if the call is small."""
+        each, samples = self._multiplications(_indexed(given)), max((len(x.samples) for x in given.values()), default=0)
+        is_small = each <= MAX_UNSHARED_SAMPLE and each * samples <= MAX_UNSHARED_CALL
+        return "core" if is_small and self.program.platform == "cpu" else self.program.platform
+
+
+def _indexed(given: Mapping[str, InputData]) -> frozenset[str]:
+    """Name the inputs that are given as indices."""
+    return frozenset(name for name, one in given.items() if one.samples.ndim == 1)
 
 
 def _arranged(samples: np.ndarray, lengths: np.ndarray, single_step: bool, given: Mapping[str, InputData]) -> Any:
