@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import brainpy
-from brainpy.compiler import few_rows
-from brainpy.runtime.decoding import cache, decoder, sampling
+from brainpy.compiler import few_rows, xla
+from brainpy.runtime.decoding import cache, decoder, sampling, weights
 from tests.decoding.support import (
     END,
     LANGUAGE_MODEL,
@@ -188,7 +188,23 @@ def test_cores_that_divide_the_sources_find_what_one_core_finds(monkeypatch, set
     assert divisions
 
 
-@pytest.mark.parametrize(("samples", "lanes"), [(23, 23), (128, 16)])
+def test_generated_products_take_weights_as_they_lie_beside_others_that_are_transposed(monkeypatch):
+    def found():
+        build.cache_clear()
+        hypotheses = generate("transformer", SOURCES * 2, max_length=5, beam_width=3)
+        return [(best[0].tokens, best[0].loss) for best in hypotheses]
+
+    plain, counts, of = found(), [], weights.TransposedWeights.of
+    monkeypatch.setattr(few_rows, "repays_transposing", lambda *_, **__: True)
+    monkeypatch.setattr(weights.TransposedWeights, "of", lambda *given: counts.append(len(made := of(*given))) or made)
+    for generated in (xla.Generated.NONE, xla.Generated.CHOSEN):
+        for module in (xla, decoder):
+            monkeypatch.setattr(module, "generated_on", lambda *_, generated=generated: generated)
+        assert found() == [(tokens, pytest.approx(loss, rel=1e-5)) for tokens, loss in plain]
+    assert counts[0] > counts[-1] > 0
+
+
+@pytest.mark.parametrize(("samples", "lanes"), [(22, 22), (23, 16), (128, 16)])
 def test_cores_take_fewer_lanes_than_allowed_if_those_fill_whole_vectors(monkeypatch, samples, lanes):
     if len(decoder.core_devices()) < 2:
         pytest.skip("needs two cores")

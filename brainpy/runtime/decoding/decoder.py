@@ -223,7 +223,8 @@ class Decoder:
         room = per_call if lanes == most else lanes
         cores = max(1, min(len(core_devices()), lanes, lanes * beams // MIN_CORE_ROWS, self._most_copies))
         if cores > 1:
-            lanes = min(lanes, cores * few_rows.fastest_lanes(-(-lanes // cores), beams, -(-jobs // cores), CORE))
+            expected = max(jobs, room)  # Larger calls will reuse a program that has all the lanes allowed.
+            lanes = min(lanes, cores * few_rows.fastest_lanes(-(-lanes // cores), beams, -(-expected // cores), CORE))
         need = _Sizes(min(lanes, jobs), _rounded(len(lengths)), source_steps, prompt_steps, 1)
         for known in self._known:
             fits = all(map(int.__le__, need, known)) and bool(known.prompt_steps) == reads_prompts
