@@ -1,5 +1,6 @@
 """Layers that two cores divide between them train as they do on one."""
 
+import jax
 import pytest
 
 from brainpy.training import loop
@@ -49,6 +50,13 @@ def test_divided_layers_give_the_serial_parameters(train, hidden, options):
     (serial, none), (staged, held) = train("one", hidden, False, **options), train("two", hidden, **options)
     assert none == 0 and held >= 2
     assert_same(staged, serial)
+
+
+def test_only_the_loops_input_and_its_gradient_cross(train, monkeypatch):
+    sent, ppermute = [], jax.lax.ppermute
+    monkeypatch.setattr(jax.lax, "ppermute", lambda x, *way: sent.extend(jax.tree.leaves(x)) or ppermute(x, *way))
+    train("two", LSTM, epochs=1)
+    assert {array.shape[1:] for array in sent} == {(12,)}
 
 
 def test_a_divided_run_resumes_on_one_core(train):

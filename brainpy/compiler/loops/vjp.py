@@ -196,7 +196,8 @@ class LoopKernel:
             jnp.zeros((self.rows, node.size), self.scope.dtype) if addend is None else addend
             for node, addend in zip(reused, operands.addends)
         ]
-        return Scan(body, (self._queues(lanes), buffers.zeros(operands.addends), addends), cell.descending(), finish)
+        # Tied to the weights, the buffers are made on the core that holds those, if the layers are divided.
+        return Scan(body, (self._queues(lanes), buffers.zeros(operands.matrices), addends), cell.descending(), finish)
 
     def backward(self, operands: Operands, index: RowIndex, residuals: Residuals, incoming: Arrays, lanes: int) -> Scan:
         """Make the scan that finishes with the operands' gradients, from those of the outputs."""
