@@ -65,9 +65,8 @@ class Inference:
         )
 
     def _suits_accelerator(self, given: Mapping[str, InputData]) -> bool:
-        samples = max((len(one.samples) for one in given.values()), default=0)
         steps = max((one.lengths.max() for one in given.values() if self._signature.sequential), default=0)
-        work = samples * self._multiplications(_indexed(given))
+        work = _most_samples(given) * self._multiplications(_indexed(given))
         return bool(work / CPU_MULTIPLY_ADDS_PER_SECOND > ACCELERATOR_CALL_SECONDS + steps * ACCELERATOR_STEP_SECONDS)
 
 
@@ -85,7 +84,7 @@ class _DeviceInference(Computation):
 
     def compute(self, given: Mapping[str, InputData], parameters: Mapping[str, Any]) -> list[tuple[Any, Any]]:
         """Return each output's samples in order and their lengths; or its one value and None."""
-        if any(len(one.samples) > self._max_kept_samples for one in given.values()):
+        if _most_samples(given) > self._max_kept_samples:
             ((_, values, all_lengths),) = self.executor.outputs([self.minibatch(given)], parameters)
             return [(value[0].copy() if each is None else value, each) for value, each in zip(values, all_lengths)]
         key = tuple(one.lengths.tobytes() for one in given.values())
@@ -105,9 +104,13 @@ class _DeviceInference(Computation):
 
     def _platform(self, given: Mapping[str, InputData]) -> str:
         """Choose the options to compile with: those of a single core, if the call is small."""
-        each, samples = self._multiplications(_indexed(given)), max((len(x.samples) for x in given.values()), default=0)
-        is_small = each <= MAX_UNSHARED_SAMPLE and each * samples <= MAX_UNSHARED_CALL
+        each = self._multiplications(_indexed(given))
+        is_small = each <= MAX_UNSHARED_SAMPLE and each * _most_samples(given) <= MAX_UNSHARED_CALL
         return "core" if is_small and self.program.platform == "cpu" else self.program.platform
+
+
+def _most_samples(given: Mapping[str, InputData]) -> int:
+    return max((len(one.samples) for one in given.values()), default=0)
 
 
 def _indexed(given: Mapping[str, InputData]) -> frozenset[str]:

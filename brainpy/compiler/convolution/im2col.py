@@ -31,7 +31,7 @@ MAX_KERNEL_SIZE = 1 << 16
 
 def suits(windows: Sequence[Window], channels: int, maps: int) -> bool:
     """Tell whether this method beats XLA's convolution in the function that is being traced."""
-    size = windows[0].kernel * _run(windows, channels)
+    size = _patch_size(windows, channels)
     fits = size * maps <= MAX_KERNEL_SIZE and size * _pixels(windows) <= MAX_IMAGE_ELEMENTS
     return products.generates_all() and fits and all(window.dilation == 1 for window in windows)
 
@@ -43,7 +43,7 @@ def convolve(kernel: jax.Array, x: jax.Array, used: Any, windows: tuple[Window, 
     maps, channels, height, _ = kernel.shape
     rows = stored(kernel.transpose(2, 3, 1, 0), height, -1, maps)
     edges = [(0, 0), (0, _run(windows, channels) - rows.shape[1]), (0, -maps % TILE_COLUMNS)]
-    matrix = stored(jnp.pad(rows, edges), height * _run(windows, channels), -1)
+    matrix = stored(jnp.pad(rows, edges), _patch_size(windows, channels), -1)
 
     def chunk(_: jax.Array, images: jax.Array) -> tuple[jax.Array, None]:
         y = (_patches(images, windows) @ matrix)[: len(images) * _pixels(windows)]
@@ -78,8 +78,12 @@ def _run(windows: Sequence[Window], channels: int) -> int:
     return TILE_COLUMNS * math.ceil(windows[1].kernel * channels / TILE_COLUMNS)
 
 
+def _patch_size(windows: Sequence[Window], channels: int) -> int:
+    return windows[0].kernel * _run(windows, channels)
+
+
 def _chunk_size(windows: Sequence[Window], channels: int) -> int:
-    pixels, size = _pixels(windows), windows[0].kernel * _run(windows, channels)
+    pixels, size = _pixels(windows), _patch_size(windows, channels)
     return max(CHUNK_ELEMENTS // (pixels * size), -(-MIN_CHUNK_PIXELS // pixels))
 
 

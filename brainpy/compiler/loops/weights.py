@@ -80,8 +80,9 @@ def _widths(lanes: int, size: int, rounded: Callable[[int], int]) -> tuple[int, 
 
 
 def _spare_columns(inner: int, columns: int, lanes: int) -> int:
-    if products.generates((inner, columns + products.spare_columns(inner, columns))):
-        return products.spare_columns(inner, columns)
+    spare = products.spare_columns(inner, columns)
+    if products.generates((inner, columns + spare)):
+        return spare
     if HAS_WIDE_VECTORS and columns > 2 * WIDE_PANEL and lanes >= MIN_WIDELY_PADDED_LANES:
         return -columns % (WIDE_PANEL if columns % WIDE_PANEL > WIDE_PANEL // 2 else PANEL)
     if columns % CONFLICTING_COLUMNS == 0 and lanes <= MAX_UNPACKED_ROWS and not HAS_WIDE_VECTORS:
