@@ -112,11 +112,19 @@ class LoweringContext:
     """New values for the parameters in `Op.state_inputs`, by name; lowerings add to it."""
     platform: str = "cpu"
     """JAX's name for where it will run."""
+    _counts: dict[str, jax.Array] = field(default_factory=dict, init=False)
 
     def random_key(self, node: Node) -> jax.Array:
         """Derive a key for this node in this minibatch."""
         key = jax.random.key(0) if self.key is None else self.key
         return jax.random.fold_in(key, zlib.crc32(node.name.encode()))
+
+    def worker_counts(self, axis: str) -> jax.Array:
+        """Give the number of samples that each worker has on an axis. They exchange these once."""
+        if axis not in self._counts:
+            count, workers = self.layouts[axis].count.astype(self.dtype), self.training and self.training.workers
+            self._counts[axis] = jax.lax.all_gather(count, workers) if workers else count[None]
+        return self._counts[axis]
 
     def over_workers(self, total: Any) -> Any:
         """Sum a pytree over all the workers that share the minibatch."""

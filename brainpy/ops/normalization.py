@@ -180,7 +180,7 @@ class BatchNormalization(Op):
 
     def lower_minibatch(self, node: Node, scope: LoweringContext, *inputs: NodeValue) -> Any:
         x, layout = inputs[0].array, inputs[0].layout
-        if scope.training is None or self.is_frozen or layout is None:
+        if scope.training is None or self.is_frozen or layout is None or node.axis is None:
             return self.lower(node, *(value.array for value in inputs))
         shape = self.statistics_shape(node)[::-1]
         scale, bias = (value.array.reshape(shape) for value in inputs[1:3])
@@ -189,7 +189,9 @@ class BatchNormalization(Op):
         stored = jax.lax.stop_gradient([scope.updates.get(state.name, value.array) for state, value in states])
         run_mean, run_variance, seen = stored[0].reshape(shape), stored[1].reshape(shape), stored[2].reshape(())
 
-        samples, mean, variance = _moments(shape, scope.training.workers, x, layout)
+        counts = scope.worker_counts(node.axis)
+        samples = counts.sum()
+        mean, variance = _moments(shape, scope.training.workers, x, layout, counts)
         count = samples * (node.size // math.prod(shape))
 
         time_constant, blend_constant = self._time_constants(scope.training)
@@ -241,28 +243,27 @@ def _anew(mean: jax.Array, *after: jax.Array) -> jax.Array:
     return jax.lax.optimization_barrier((mean, after))[0]
 
 
-def _moments_forward(shape: tuple[int, ...], workers: str | None, x: jax.Array, layout: Layout) -> Any:
-    """Compute the samples of all workers, and each feature's mean and variance, in one exchange (Chan et al.)."""
-    samples, repeats = layout.count.astype(x.dtype), x[0].size // math.prod(shape)
-    mask = layout.mask.reshape((-1,) + (1,) * len(shape))
-    mean = layout.masked(x.sum(_other_axes(shape)[1:], keepdims=True)).sum(0) / jnp.maximum(samples * repeats, 1)
-    centre = _anew(mean)
-    squares = _feature_sums(shape, lambda x, mask: jnp.where(mask, jnp.square(x - centre), 0), x, mask)
+def _moments_forward(shape: tuple[int, ...], workers: str | None, x: jax.Array, layout: Layout, counts: Any) -> Any:
+    """Compute each feature's mean and variance over workers with these `counts`, in one exchange (Chan et al.)."""
+    repeats, column = x[0].size // math.prod(shape), (-1,) + (1,) * len(shape)
+    # XLA writes each quotient out once, where it would copy the arithmetic of a divisor into every layer's kernels.
+    own, whole = (1 / jnp.maximum(samples.astype(x.dtype) * repeats, 1) for samples in (layout.count, counts.sum()))
+    mean = own * layout.masked(x.sum(_other_axes(shape)[1:], keepdims=True)).sum(0)
+    centre, mask = _anew(mean), layout.mask.reshape(column)
+    variance = own * _feature_sums(shape, lambda x, mask: jnp.where(mask, jnp.square(x - centre), 0), x, mask)
     if workers:
-        local = jnp.stack([jnp.broadcast_to(samples, shape), mean, squares])
-        counts, means, squares = jax.lax.all_gather(local, workers, axis=1)
-        samples = counts.reshape(len(counts), -1)[:, 0].sum()
-        mean = (counts * means).sum(0) / jnp.maximum(samples, 1)
-        squares = (squares + repeats * counts * jnp.square(means - mean)).sum(0)
-    count = jnp.maximum(samples * repeats, 1)
-    return (samples, mean, squares / count), (x, layout, mean, count)
+        shares = (counts / jnp.maximum(counts.sum(), 1)).reshape(column)
+        means, variances = jax.lax.all_gather(jnp.stack([mean, variance]), workers).swapaxes(0, 1)
+        mean = (shares * means).sum(0)
+        variance = (shares * (variances + jnp.square(means - mean))).sum(0)
+    return (mean, variance), (x, layout, mean, whole)
 
 
 def _moments_backward(shape: tuple[int, ...], workers: str | None, saved: Any, gradients: Any) -> Any:
-    x, layout, mean, count = saved
-    both = jnp.stack(gradients[1:]) / count
-    d_mean, d_variance = jax.lax.psum(both, workers) if workers else both
-    return layout.masked(d_mean + 2 * d_variance * (x - _anew(mean, d_mean))), None
+    x, layout, mean, weight = saved
+    both = weight * jnp.stack([gradients[0], 2 * gradients[1]])
+    offset, slope = jax.lax.psum(both, workers) if workers else both
+    return layout.masked(offset + slope * (x - _anew(mean, offset))), None, None
 
 
 _moments = jax.custom_vjp(lambda *arguments: _moments_forward(*arguments)[0], nondiff_argnums=(0, 1))

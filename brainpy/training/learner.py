@@ -53,6 +53,13 @@ class Learner:
             for index in node.op.unregularized_inputs(sgd.disable_reg_in_batch_normalization)
         }
 
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether an element's update is independent of the rest of its tensor."""
+        sgd = self._sgd
+        clips_norm = math.isfinite(sgd.clipping_threshold_per_sample) and not sgd.gradient_clipping_with_truncation
+        return not clips_norm and not (sgd.rule in ("AdaGrad", "RmsProp") and sgd.norm_with_ave_multiplier)
+
     def treats_alike(self, first: str, second: str) -> bool:
         """Tell whether updating one parameter under the other's name gives the same result."""
         settings = {(self._multiplier(name), name in self._unpenalized) for name in (first, second)}
@@ -114,7 +121,7 @@ class Learner:
         # Without the barrier, XLA would copy the steps that lead to these numbers into each parameter's kernels.
         step = jax.lax.optimization_barrier(step._replace(samples=jnp.maximum(step.samples, 1)))
         for index, (name, node) in enumerate(self._nodes.items()):
-            if name not in state.learner:  # Another core holds it.
+            if name not in state.learner:  # Another core holds it, or it is part of a flat array.
                 continue
             scaled = step._replace(rate=step.rate * self._multiplier(name))
             if partition := partitions.get(name):

@@ -93,6 +93,30 @@ def test_two_cores_give_the_serial_parameters_with_dropout_and_normalisation(tra
 
 
 @pytest.mark.parametrize(
+    ("sgd", "arrays"),
+    [
+        ("gradUpdateType = FSAdaGrad ; clippingThresholdPerSample = 0.05 ; L1RegWeight = 0.01", 2),
+        ("useNAG = true ; L2RegWeight = 0.1 ; disableRegInBatchNormalization = true", 3),
+        ("gradUpdateType = RmsProp ; normWithAveMultiplier = false", 2),
+        ("gradUpdateType = RmsProp", 6),
+        ("clippingThresholdPerSample = 0.05 ; gradientClippingWithTruncation = false", 6),
+        ("gaussianNoiseInjectStd = 0.01", 6),
+    ],
+    ids=["by element", "some unpenalised", "no mean gain", "a mean gain", "a norm", "noise"],
+)
+def test_small_parameters_are_updated_as_one_array_where_that_gives_the_serial_state(train, monkeypatch, sgd, arrays):
+    monkeypatch.setattr(partitions, "MIN_PARTITIONED_SIZE", 1000)
+    states, scatter = [], cores.CoreParallel._scatter
+    monkeypatch.setattr(cores.CoreParallel, "_scatter", lambda *given: states.extend(scatter(*given)) or states)
+    cell = "(x => x .* ParameterTensor {6, initValue=1, learningRateMultiplier=0.5})"
+    for name, shards in (("one", 1), ("two", 2)):
+        train(name, shards, f"learningRatesPerSample = 0.01 ; {sgd}", cell=cell)
+    assert len(states[0].learner) == arrays
+    for suffix in ("", ".ckp"):
+        assert_same(load_file(f"two/m{suffix}"), load_file(f"one/m{suffix}"))
+
+
+@pytest.mark.parametrize(
     ("scores", "sgd", "labels_per_sample", "in_parts"),
     [
         ("DenseLayer {13} (h)", "gradUpdateType = RmsProp ; gaussianNoiseInjectStd = 0.01 ; L1RegWeight = 0.01", 1, 2),
@@ -173,7 +197,8 @@ def test_a_shard_stays_whole_if_its_parts_would_not_add_up(train, in_micro_batch
 def test_a_run_resumes_on_another_number_of_cores(train):
     sgd = "gradUpdateType = adam ; learningRate = 0.01"
     train("mixed", 2, sgd, epochs=1)
-    assert_same(train("mixed", 1, sgd)[0], train("two", 2, sgd)[0])
+    train("mixed", 1, sgd)
+    assert_same(train("mixed", 2, sgd, epochs=3)[0], train("two", 2, sgd, epochs=3)[0])
 
 
 def test_the_state_stays_on_the_cores_between_epochs_but_not_after_a_trial(train, monkeypatch):

@@ -20,6 +20,7 @@ from brainpy.graph.loops import Loop, schedule
 from brainpy.graph.node import Dependence, Node
 from brainpy.ops.dropout import Dropout
 from brainpy.training.distributed.data_parallel import sparse_sums
+from brainpy.training.distributed.flat_parameters import FlatParameters
 from brainpy.training.distributed.mesh import AXIS, WorkerMesh
 from brainpy.training.distributed.micro_batches import MicroBatches
 from brainpy.training.distributed.on_cores import CoreBatches, OnCores, affordable_cores, dense_weights, work_of
@@ -68,23 +69,24 @@ class CoreParallel(OnCores):
     def __init__(self, setup: TrainingSetup, training: TrainMode, mesh: WorkerMesh, micro_batches: int) -> None:
         super().__init__(setup, setup.program(replace(training, workers=AXIS), "core"), mesh)
         self._micro_batches = micro_batches
-        self._dense = list(dense_weights(setup))
-        self._partitions = Partitions(self._program, self._dense, mesh.size)
+        dense = list(dense_weights(setup))
+        self._partitions = Partitions(self._program, dense, mesh.size)
+        self._small = [n for n in self._program.learnable if n.name in dense and n.name not in self._partitions.by_name]
+        self._flat = FlatParameters(self._small, setup.learner)
         self._has_dropout = _has_dropout(self._program.nodes, training)
 
     def _step(self, carried: tuple[State, Any], batch: MicroBatches, inputs: StepInputs) -> Any:
         (state, carry), by_rows = carried, self._setup.learner.by_rows
         partitions, in_parts = self._partitions.by_name, self._partitions.used_in_parts(batch.first)
-        parameters = dict(state.parameters)
+        parameters = self._flat.split(state.parameters)
         for name, partition in partitions.items():
             part = parameters[name]
             parameters[name] = ParameterPart(part, partition) if name in in_parts else partition.gather(part)
-        if partitions:
-            parameters, batch = jax.lax.optimization_barrier((parameters, batch))
+        parameters, batch = jax.lax.optimization_barrier((parameters, batch))
         gradients, result = batch.gradients(self._program, parameters, inputs.key, carry, by_rows)
         # Each exchange waits for every core, so they all come at the end, and all small gradients go in one.
         gradients = jax.lax.optimization_barrier(gradients)
-        small = {name: gradients[name] for name in self._dense if name not in partitions}
+        small = self._flat.join({node.name: gradients[node.name] for node in self._small})
         joined, unravel = ravel_pytree((small, result.totals))
         summed, totals = unravel(jax.lax.psum(joined, AXIS))
         if self._program.totals_format.record_sizes:  # Records do not add up.
@@ -112,7 +114,7 @@ class CoreParallel(OnCores):
 
     def _scatter(self, state: State) -> list[State]:
         """A partitioned parameter's learner state is cut as it is."""
-        count, (parameters, learner, _) = self._mesh.size, state
+        count, (parameters, learner, _) = self._mesh.size, self._flat.join_state(state)
         states = [State(dict(parameters), dict(learner), {}) for _ in range(count)]
         for name, partition in self._partitions.by_name.items():
             cut = {key: partition.cut(x) if x.ndim else [x] * count for key, x in learner[name].items()}
@@ -126,4 +128,4 @@ class CoreParallel(OnCores):
             parameters[name] = partition.join([state.parameters[name] for state in states])
             for key in (key for key, x in learner.get(name, {}).items() if x.ndim):
                 learner[name][key] = partition.join([state.learner[name][key] for state in states])
-        return states[0]
+        return self._flat.split_state(states[0])

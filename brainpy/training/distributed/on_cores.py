@@ -1,6 +1,5 @@
 """What the ways to train on several CPU cores have in common. Each core is a device, with a state of its own."""
 
-import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +20,7 @@ from brainpy.graph.node import Node
 from brainpy.graph.values import static
 from brainpy.runtime.cores import MAX_COPIED_BYTES
 from brainpy.runtime.waiting import CpuCalls
+from brainpy.training.distributed.flat_parameters import flatten, unflatten
 from brainpy.training.distributed.mesh import WorkerMesh
 from brainpy.training.learner import Arrays, State
 from brainpy.training.setup import Calls, StepInputs, StepSchedule, TrainingSetup
@@ -66,18 +66,13 @@ class Bundled:
     def of(tree: Any) -> "Bundled":
         leaves, structure = jax.tree.flatten(tree)
         shapes = tuple(x.shape if x.size < MAX_BUNDLED_SIZE else None for x in leaves)
-        small = [x.ravel() for x, shape in zip(leaves, shapes) if shape is not None]
-        joined = small[0].__array_namespace__().concatenate(small) if small else None
+        small = [x for x, shape in zip(leaves, shapes) if shape is not None]
+        joined = flatten(small) if small else None
         return Bundled([x for x, shape in zip(leaves, shapes) if shape is None], joined, structure, shapes)
 
     def tree(self) -> Any:
-        large, start, leaves = iter(self.large), 0, []
-        for shape in self.shapes:
-            if shape is None:
-                leaves.append(next(large))
-            else:
-                leaves.append(self.small[start : (start := start + math.prod(shape))].reshape(shape))
-        return jax.tree.unflatten(self.structure, leaves)
+        large, small = iter(self.large), iter(unflatten(self.small, [s for s in self.shapes if s is not None]))
+        return jax.tree.unflatten(self.structure, [next(large if shape is None else small) for shape in self.shapes])
 
 
 class _LeftState(NamedTuple):
