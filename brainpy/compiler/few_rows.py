@@ -9,7 +9,7 @@ from jax.lax import optimization_barrier
 
 from brainpy.compiler import products, xla
 from brainpy.compiler.barriers import transpose, written
-from brainpy.compiler.targets import HAS_WIDE_VECTORS, Target
+from brainpy.compiler.targets import CONFLICTING_WIDTH, HAS_WIDE_VECTORS, Target
 
 VECTOR = 8
 """With the weights on the left, the rows are the result's columns: fast up to half a vector, and in whole ones."""
@@ -24,8 +24,6 @@ MAX_STRIDED_SIZE = 8192
 """A result of up to so many elements stays in the fastest cache, where it can be read in any order."""
 MIN_LANE_GAIN = 1.2
 """Fewer lanes take more steps, each of which reads all weights. So they must save this much arithmetic."""
-CONFLICTING_WIDTH = 256
-"""Rows of a multiple of this width share cache lines. Eigen, which takes transposed operands, then halves its speed."""
 
 # From JAX 0.12 on, XLA and its YNNPACK library choose other routines for these products.
 NEW_ROUTINES = jax.__version_info__ >= (0, 12)
@@ -106,6 +104,7 @@ def outer(left: Array, right: Array) -> Array:
     (rows, inner), columns = left.shape, right.shape[1]
     if rows > 1 and products.generates(right.shape):
         return optimization_barrier(products.times(transpose(left), right))
+    # Eigen, which takes transposed operands, halves its speed where their rows conflict.
     conflicts = columns % CONFLICTING_WIDTH == 0 and inner <= 2 * CONFLICTING_WIDTH
     if rows in SLOW_SUMMED_ROWS and min(inner, columns) >= MIN_SUMMED_WIDTH and not conflicts:
         return products.without_ynnpack(transpose(left), right)

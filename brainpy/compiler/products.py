@@ -12,14 +12,15 @@ from jax.lax import conv_general_dilated
 
 from brainpy.compiler import xla
 from brainpy.compiler.barriers import transpose, widened
+from brainpy.compiler.targets import CONFLICTING_WIDTH
 from brainpy.compiler.xla import Generated
 
 TILE_ROWS, TILE_COLUMNS = 8, 16
 """Generated code computes so many rows at once, by one or two vectors of so many columns."""
 MAX_GENERATED_SIZE = 3 << 20
 """It reads the right operand again for each tile of rows, so that must stay in the last cache."""
-CONFLICTING_COLUMNS, MAX_CONFLICTING_SIZE = 256, 1 << 17
-"""Rows of a multiple of this width share cache lines, which shows in a larger right operand."""
+MAX_CONFLICTING_SIZE = 1 << 17
+"""A larger right operand is slow at a `CONFLICTING_WIDTH`."""
 MIN_COPYING_ROWS = 256
 """So many rows repay copying the right operand, to transpose it or to end such conflicts."""
 
@@ -81,4 +82,4 @@ def without_ynnpack(left: Array, right: Array) -> Array:
 
 
 def _conflicts(inner: int, columns: int) -> bool:
-    return columns % CONFLICTING_COLUMNS == 0 and inner * columns > MAX_CONFLICTING_SIZE
+    return columns % CONFLICTING_WIDTH == 0 and inner * columns > MAX_CONFLICTING_SIZE

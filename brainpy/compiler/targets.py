@@ -8,6 +8,8 @@ _EXTENSIONS = np.show_config(mode="dicts").get("SIMD Extensions", {})
 HAS_WIDE_VECTORS = bool({"AVX512F", "X86_V4"} & {*_EXTENSIONS.get("baseline", ()), *_EXTENSIONS.get("found", ())})
 CPU_VECTOR = 16 if HAS_WIDE_VECTORS else 8
 """The float32 numbers that this CPU computes at once. With narrower vectors than AVX2's, it counts two."""
+CONFLICTING_WIDTH = 256
+"""The rows of a matrix with a multiple of this width compete for the same few sets of a CPU's cache."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pytest
 
 import brainpy
 from brainpy import BrainpyError, Indices
+from brainpy.api import inference
 from brainpy.runtime import chunking
 
 RECURRENT = """
@@ -38,6 +39,18 @@ def expected(model, sentence):
 
 def close(actual, wanted):
     np.testing.assert_allclose(actual, np.asarray(wanted, np.float32), atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("width", "samples", "platform"), [(200, 400, "core"), (200, 450, "cpu"), (1100, 1, "cpu")], ids=str
+)
+def test_only_a_call_of_few_multiplications_is_compiled_for_one_core(monkeypatch, width, samples, platform):
+    platforms, jit = [], inference.compiler.jit
+    monkeypatch.setattr(inference.compiler, "jit", lambda f, *a, **k: platforms.extend(a[:1]) or jit(f, *a, **k))
+    model = brainpy.build(f"x = Input {{{width}}} ; W = ParameterTensor {{({width}:{width})}} ; outputNodes = (W * x)")
+    x = np.random.default_rng(0).normal(size=(samples, width)).astype(np.float32)
+    close(model.eval(x), x @ model.parameters["W"])
+    assert platforms == [platform]
 
 
 def test_results_are_arranged_like_the_inputs(model):

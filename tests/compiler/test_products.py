@@ -37,7 +37,7 @@ def test_any_remainder_of_a_tile(monkeypatch, generated, dtype, tolerance):
 @pytest.mark.parametrize("generated", MODES)
 @pytest.mark.parametrize("shape", [(40, 30, 19), (9, 5, 32), (3, 6, 31)], ids=["padded", "conflicting", "few rows"])
 def test_a_right_operand_that_is_copied(monkeypatch, generated, shape):
-    for name, value in {"CONFLICTING_COLUMNS": 32, "MAX_CONFLICTING_SIZE": 1, "MIN_COPYING_ROWS": 8}.items():
+    for name, value in {"CONFLICTING_WIDTH": 32, "MAX_CONFLICTING_SIZE": 1, "MIN_COPYING_ROWS": 8}.items():
         monkeypatch.setattr(products, name, value)
     left, right = operands(np.random.default_rng(0), *shape)
 

@@ -116,6 +116,15 @@ def test_small_parameters_are_updated_as_one_array_where_that_gives_the_serial_s
         assert_same(load_file(f"two/m{suffix}"), load_file(f"one/m{suffix}"))
 
 
+@pytest.mark.parametrize("least", [1, 1000], ids=["large", "small"])
+def test_running_statistics_that_are_declared_learnable_keep_their_serial_values(train, monkeypatch, least):
+    monkeypatch.setattr(partitions, "MIN_PARTITIONED_SIZE", least)
+    vectors = ", ".join(f"ParameterTensor {{6, initValue={value}}}" for value in (1, 0, 0, 1))
+    cell = f"(x => BatchNormalization (x, {vectors}, normalizationTimeConstant=50))"
+    sgd = "learningRatesPerSample = 0.01 ; L2RegWeight = 0.01"
+    assert_same(*(train(f"on{shards}", shards, sgd, cell=cell, network=UNNORMALISED)[0] for shards in (2, 1)))
+
+
 @pytest.mark.parametrize(
     ("scores", "sgd", "labels_per_sample", "in_parts"),
     [

@@ -23,13 +23,17 @@ class StepRows:
     first: jax.Array
     count: jax.Array
     """The lanes in use, which come first."""
-    in_use: jax.Array
+    lanes: int
     descending: Any
     """A `bool`, or a traced one."""
 
+    @property
+    def in_use(self) -> jax.Array:
+        return jnp.arange(self.lanes) < self.count
+
     def read(self, rows: jax.Array) -> jax.Array:
         """Take this step's `[lanes, ...]` from `[rows, ...]`."""
-        return lax.dynamic_slice_in_dim(rows, self.first, len(self.in_use), allow_negative_indices=False)
+        return lax.dynamic_slice_in_dim(rows, self.first, self.lanes, allow_negative_indices=False)
 
     def only_used(self, new: jax.Array, otherwise: Any) -> jax.Array:
         return jnp.where(self.in_use.reshape((-1,) + (1,) * (new.ndim - 1)), new, otherwise)
@@ -51,7 +55,7 @@ def zero_from(first: jax.Array, rows: jax.Array, run: int) -> jax.Array:
 
     def zero(number: Any, rows: jax.Array) -> jax.Array:
         start = jnp.minimum(first + number * run, len(rows) - run)
-        step = StepRows(number, start, first - start, jnp.arange(run) < first - start, descending=False)
+        step = StepRows(number, start, first - start, run, descending=False)
         return step.write(rows, step.only_used(step.read(rows), 0))
 
     return zero(0, rows) if run == len(rows) else lax.fori_loop(0, (len(rows) - first + run - 1) // run, zero, rows)
@@ -112,7 +116,7 @@ def run_scans(scans: Sequence[Scan], lanes: Lanes, unroll: int) -> list[Any]:
         number = _where(descending, count - 1 - real, real)
         first, end = lax.dynamic_slice_in_dim(lanes.offsets, number, 2, allow_negative_indices=False)
         used = jnp.where(index >= 0, end - first, 0) if unroll > 1 else end - first
-        return StepRows(number, first, used, jnp.arange(lanes.width) < used, descending)
+        return StepRows(number, first, used, lanes.width, descending)
 
     def advance(index: jax.Array, states: list[Any]) -> list[Any]:
         return [scan.body(rows_of(index, scan.descending), state) for scan, state in zip(scans, states)]

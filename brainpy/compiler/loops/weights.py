@@ -12,7 +12,7 @@ from jax.lax import optimization_barrier
 
 from brainpy.compiler import dense, few_rows, products
 from brainpy.compiler.barriers import transpose, widened
-from brainpy.compiler.targets import HAS_WIDE_VECTORS, Target
+from brainpy.compiler.targets import CONFLICTING_WIDTH, HAS_WIDE_VECTORS, Target
 from brainpy.graph.values import static
 
 LANE_SHARES = (0.25, 0.5, 0.75)
@@ -26,9 +26,8 @@ WIDE_PANEL, MIN_WIDELY_PADDED_LANES = 64, 16
 padding."""
 MAX_CHEAPLY_TRANSPOSED = 1 << 17
 """Generated code takes weights only on the right. For so few, its steps soon repay transposing them."""
-CONFLICTING_COLUMNS, MAX_UNPACKED_ROWS = 512, 60
-"""For so few rows a CPU reads the matrix where it lies. Rows of a multiple of that width all share cache lines,
-which shows with narrow vectors."""
+MAX_UNPACKED_ROWS = 60
+"""For so few rows a CPU reads the matrix where it lies. With narrow vectors, twice a `CONFLICTING_WIDTH` is slow."""
 
 
 @jax.tree_util.register_dataclass
@@ -85,6 +84,6 @@ def _spare_columns(inner: int, columns: int, lanes: int) -> int:
         return spare
     if HAS_WIDE_VECTORS and columns > 2 * WIDE_PANEL and lanes >= MIN_WIDELY_PADDED_LANES:
         return -columns % (WIDE_PANEL if columns % WIDE_PANEL > WIDE_PANEL // 2 else PANEL)
-    if columns % CONFLICTING_COLUMNS == 0 and lanes <= MAX_UNPACKED_ROWS and not HAS_WIDE_VECTORS:
+    if columns % (2 * CONFLICTING_WIDTH) == 0 and lanes <= MAX_UNPACKED_ROWS and not HAS_WIDE_VECTORS:
         return PANEL
     return -columns % PANEL if columns in PADDED_COLUMNS else 0

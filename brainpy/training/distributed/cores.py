@@ -17,7 +17,7 @@ from brainpy.compiler.packing.packer import CurrentParameters
 from brainpy.data import Minibatch, shard
 from brainpy.graph.expand import expanded_nodes
 from brainpy.graph.loops import Loop, schedule
-from brainpy.graph.node import Dependence, Node
+from brainpy.graph.node import Dependence, Node, state_nodes
 from brainpy.ops.dropout import Dropout
 from brainpy.training.distributed.data_parallel import sparse_sums
 from brainpy.training.distributed.flat_parameters import FlatParameters
@@ -69,10 +69,13 @@ class CoreParallel(OnCores):
     def __init__(self, setup: TrainingSetup, training: TrainMode, mesh: WorkerMesh, micro_batches: int) -> None:
         super().__init__(setup, setup.program(replace(training, workers=AXIS), "core"), mesh)
         self._micro_batches = micro_batches
-        dense = list(dense_weights(setup))
-        self._partitions = Partitions(self._program, dense, mesh.size)
-        self._small = [n for n in self._program.learnable if n.name in dense and n.name not in self._partitions.by_name]
-        self._flat = FlatParameters(self._small, setup.learner)
+        dense = dense_weights(setup)
+        # An operation that updates a parameter itself replaces the whole array.
+        learnt = dense.keys() - {node.name for node in state_nodes(self._program.nodes)}
+        self._partitions = Partitions(self._program, learnt, mesh.size)
+        self._small = [name for name in dense if name not in self._partitions.by_name]
+        flat = learnt.intersection(self._small)
+        self._flat = FlatParameters([node for node in self._program.learnable if node.name in flat], setup.learner)
         self._has_dropout = _has_dropout(self._program.nodes, training)
 
     def _step(self, carried: tuple[State, Any], batch: MicroBatches, inputs: StepInputs) -> Any:
@@ -86,7 +89,7 @@ class CoreParallel(OnCores):
         gradients, result = batch.gradients(self._program, parameters, inputs.key, carry, by_rows)
         # Each exchange waits for every core, so they all come at the end, and all small gradients go in one.
         gradients = jax.lax.optimization_barrier(gradients)
-        small = self._flat.join({node.name: gradients[node.name] for node in self._small})
+        small = self._flat.join({name: gradients[name] for name in self._small})
         joined, unravel = ravel_pytree((small, result.totals))
         summed, totals = unravel(jax.lax.psum(joined, AXIS))
         if self._program.totals_format.record_sizes:  # Records do not add up.

@@ -1,6 +1,7 @@
 """Choosing how to cut each large parameter among the cores, and which they can use without putting it together."""
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 from brainpy.compiler import DeviceBatch, Partition, Program
@@ -30,7 +31,7 @@ class _TokenUse(NamedTuple):
 class Partitions:
     """Those of a program's large parameters among the `names`, for so many cores."""
 
-    def __init__(self, program: Program, names: list[str], cores: int) -> None:
+    def __init__(self, program: Program, names: Collection[str], cores: int) -> None:
         users, self._cores = consumers(program.nodes), cores
         large = [node for node in program.learnable if node.name in names and node.size >= MIN_PARTITIONED_SIZE]
         only_users = {node: users[node][0] for node in program.nodes if node.op.learnable and len(users[node]) == 1}
