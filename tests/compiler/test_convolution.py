@@ -49,6 +49,7 @@ def errors(
         ((8, 8), (3, 3), (1, 1), (8, 8), 3),
         ((9, 14), (5, 4), (0, 2), (5, 14), 11),
         ((7, 12), (3, 5), (2, -1), (9, 6), 1),
+        ((10, 6), (4, 3), (1, 0), (10, 4), 7),
     ],
 )
 def test_any_padding_and_any_remainder(monkeypatch, sizes, kernels, lowers, counts, images):
@@ -127,9 +128,10 @@ def test_fused_sums_and_the_librarys_products(monkeypatch, sizes, fused_channels
     assert max(errors(sizes, (3, 3), (1, 1), sizes, 1, 8, np.float64)) < 1e-12
 
 
-@pytest.mark.parametrize("taps", [3, 5])
-def test_rounding_in_single_precision(taps):
-    assert max(errors((16, 16), (taps, taps), (taps // 2,) * 2, (16, 16), 4, 32, np.float32)) < 1e-4
+@pytest.mark.parametrize(("taps", "size", "tile"), [(3, 16, 4), (3, 14, 5), (3, 18, 3), (5, 16, 4), (5, 15, 3)])
+def test_rounding_in_single_precision_with_the_tiles_that_suit_a_size(taps, size, tile):
+    assert winograd._fastest(taps, size).tile == tile
+    assert max(errors((size, size), (taps, taps), (taps // 2,) * 2, (size, size), 4, 32, np.float32)) < 1e-4
 
 
 def test_a_core_uses_it_where_it_pays():
