@@ -66,6 +66,8 @@ def main(as_cntk: bool = False) -> NoReturn:
     gc.set_threshold(GC_THRESHOLD)
     keep_freed_memory()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Otherwise each instruction of a compiled program names all the calls that led to it, which takes memory to load.
+    os.environ.setdefault("JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS", "false")
     for stream in (sys.stdout, sys.stderr):
         # A pipe gets the bytes that a file would, whatever the system's code page.
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
