@@ -79,6 +79,8 @@ def _widths(lanes: int, size: int, rounded: Callable[[int], int]) -> tuple[int, 
 
 
 def _spare_columns(inner: int, columns: int, lanes: int) -> int:
+    if lanes == 1:  # A vector's product has a routine of its own, and a copy would take as long as several.
+        return 0
     spare = products.spare_columns(inner, columns)
     if products.generates((inner, columns + spare)):
         return spare
