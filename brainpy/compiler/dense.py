@@ -90,7 +90,9 @@ def times(rows: Array, matrix: Array, count: Any, platform: str, transposed: boo
         return _times(rows, matrix, used)
     if platform != "cpu":
         return rows @ matrix
-    return few_rows.times_transposed(rows, matrix.T) if transposed else few_rows.times_on_right(rows, matrix)
+    if transposed:
+        return few_rows.times_transposed(rows, matrix.T)
+    return few_rows.times_on_right(rows, matrix, few_rows.MAX_UNSHARED_PRODUCT)
 
 
 def matrix_gradient(rows: Array, gradient: Array, count: Any, platform: str) -> Array:

@@ -37,8 +37,9 @@ PADDED_RIGHT_ROWS = (4,) if NEW_ROUTINES else ()
 """With the weights on the right, one row more fills a tile and takes less time."""
 UNSHARED_ROWS, MAX_UNSHARED_SIZE = range(2, 25) if NEW_ROUTINES else (), 250_000
 """YNNPACK would wake another thread for so few rows and so small a matrix, which takes longer than the product."""
-MAX_UNSHARED_PRODUCT = 1_200_000 if HAS_WIDE_VECTORS else math.inf
-"""Eigen shares one of more multiplications too, and with wide vectors it then takes longer than YNNPACK."""
+MAX_UNSHARED_PRODUCT, MAX_UNSHARED_STEP = (2_500_000, 1_200_000) if HAS_WIDE_VECTORS else (math.inf, math.inf)
+"""Eigen shares one of more multiplications too, and with wide vectors it then takes longer than YNNPACK. In a loop's
+steps it does so sooner."""
 MIN_LEFT_ROWS = 2 if NEW_ROUTINES else VECTOR // 2
 """With the weights on the left, fewer rows take as long as these."""
 
@@ -50,11 +51,11 @@ def times_transposed(rows: Array, transposed: Array) -> Array:
     return jnp.inner(rows, transposed)
 
 
-def times_on_right(rows: Array, matrix: Array) -> Array:
-    """Compute `rows @ matrix`."""
+def times_on_right(rows: Array, matrix: Array, max_unshared: float = MAX_UNSHARED_STEP) -> Array:
+    """Compute `rows @ matrix`, by default as a step of a loop."""
     if products.generates(matrix.shape):
         return products.times(rows, matrix)
-    is_small = matrix.size <= min(MAX_UNSHARED_SIZE, MAX_UNSHARED_PRODUCT / max(1, len(rows)))
+    is_small = matrix.size <= min(MAX_UNSHARED_SIZE, max_unshared / max(1, len(rows)))
     if len(rows) in UNSHARED_ROWS and is_small and xla.has_options.value:
         return products.without_ynnpack(rows, matrix)
     if len(rows) in PADDED_RIGHT_ROWS:
