@@ -188,6 +188,25 @@ def test_cores_that_divide_the_sources_find_what_one_core_finds(monkeypatch, set
     assert divisions
 
 
+@pytest.mark.parametrize(("end", "longer_calls"), [(None, False), (END, True)])
+def test_a_call_on_several_cores_takes_more_sequences_once_they_prove_short(monkeypatch, end, longer_calls):
+    if len(decoder.core_devices()) < 2:
+        pytest.skip("needs two cores")
+    monkeypatch.setattr(decoder.Decoder.__init__, "__defaults__", (8, None))
+
+    def sampled():
+        found = build.__wrapped__(LANGUAGE_MODEL).generate(prompts=[[]] * 75, start=START, end=end, max_length=40)
+        return [best.tokens for (best,) in found]
+
+    whole, counts, jobs = sampled(), [], decoder.Jobs
+    monkeypatch.setattr(decoder, "CORE_STEPS_PER_CALL", 80)
+    monkeypatch.setattr(decoder, "Jobs", lambda *given: counts.append(given[2]) or jobs(*given))
+    assert sampled() == whole
+    counts = [count for count in counts if isinstance(count, int)]
+    assert counts[0] == 16
+    assert (max(counts) > 16) == longer_calls
+
+
 def test_generated_products_take_weights_as_they_lie_beside_others_that_are_transposed(monkeypatch):
     def found():
         build.cache_clear()

@@ -28,8 +28,9 @@ DEFAULT_ROWS = 256
 """The hypotheses that a step computes at once. Products are no more efficient with more."""
 TOKENS_PER_CALL = 2**20
 """The size of the table of tokens that one call of the device fills, unless one sequence needs more."""
-CORE_STEPS_PER_CALL = 2048
-"""While all its threads are busy, XLA holds on to a few kilobytes for every product, until the call ends."""
+CORE_STEPS_PER_CALL, MAX_CORE_STEPS_PER_CALL = 512, 2048
+"""While all its threads are busy, XLA holds on to memory for every product until the call ends, up to 0.2 MB a step.
+A call takes the first number if its sequences are as long as the last call's, and the second if none ends early."""
 CONTEXT_VALUES = 2**26
 """About how many numbers the sources and prompts of one call may take, and likewise the lanes' caches."""
 MIN_VALUES_PER_STEP = 2048
@@ -86,6 +87,7 @@ class Decoder:
         self._most_copies = MAX_COPIED_BYTES // max(1, size)
         self._programs: dict[bool, ContextProgram] = {}
         self._known: list[_Sizes] = []
+        self._recent_steps: int | None = None
         self._resident: dict[str, jax.Array] = {}
         self._transposed_weights = TransposedWeights(graph)
         self._prepare = compiler.jit(self._contexts, static_argnums=0)
@@ -124,8 +126,7 @@ class Decoder:
                 batch = program.pack(sources and next(sources.split([begin, end])), opening, stored)
                 starts, losses = self._starts(sizes, stored, batch, opening, position, lengths)
                 shared = shared_by_cores(((stored, self._transposed(sizes, stored)), starts), sizes.cores)
-                for job in range(0, (end - begin) * samples, sizes.jobs):
-                    numbers = np.arange(job, min(job + sizes.jobs, (end - begin) * samples))
+                for numbers in self._jobs_by_call(sizes, (end - begin) * samples):
                     # The longest sources go first, so that the lanes fall idle together.
                     order = np.argsort(-lengths[numbers // samples], kind="stable")
                     jobs = Jobs(
@@ -139,6 +140,7 @@ class Decoder:
         for (order, start, position, sizes), (results, losses) in pipelined(calls()):
             by_job = np.arange(sizes.jobs).reshape(sizes.cores, -1).T.ravel()[: len(order)]
             results = jax.tree.map(partial(np.take, indices=by_job, axis=0), results)
+            self._recent_steps = math.ceil(results.finished.length.max(axis=1).mean())
             hypotheses = self._hypotheses(results, len(order), self._prompt_losses(losses, position)[start[order]])
             yield from (hypotheses[index] for index in np.argsort(order))
 
@@ -231,9 +233,19 @@ class Decoder:
             if fits and known.lanes <= 2 * need.lanes and math.prod(known[1:3]) <= MAX_EXCESS * math.prod(need[1:3]):
                 return known
         if cores > 1:
-            room = min(room, lanes * max(1, CORE_STEPS_PER_CALL // steps))
+            room = min(room, lanes * max(1, MAX_CORE_STEPS_PER_CALL // steps))
         self._known.append(need._replace(lanes=lanes + -lanes % cores, jobs=room + -room % cores, cores=cores))
         return self._known[-1]
+
+    def _jobs_by_call(self, sizes: _Sizes, count: int) -> Iterator[np.ndarray]:
+        """Number the jobs of each call. Lanes fall idle at its end, so it takes as many as its memory allows."""
+        done = 0
+        while done < count:
+            steps = self._recent_steps or int(self._limits(sizes.source_steps, 0))
+            most = sizes.lanes * max(1, CORE_STEPS_PER_CALL // steps) if sizes.cores > 1 else sizes.jobs
+            numbers = np.arange(done, min(done + most, done + sizes.jobs, count))
+            done += len(numbers)
+            yield numbers
 
     def _starts(
         self,
