@@ -22,6 +22,7 @@ def train(cli, monkeypatch):
                 stages.StageParallel, "_gather", lambda it, each: held.append(len(it._front)) or gather(it, each)
             )
             patch.setattr(stages, "SERIAL_SHARE", 1e9 if staged else 0)
+            patch.setattr(stages, "MAX_SMALL_CELL", 0)
             return train_tagger(cli, name, hidden, **options), held[-1]
 
     return run
@@ -75,3 +76,11 @@ def test_layers_that_cannot_be_divided_stay_on_one_device(train, monkeypatch, hi
     monkeypatch.setattr(loop, "run_epoch", lambda strategy, *_: pytest.fail(type(strategy).__name__))
     with pytest.raises(pytest.fail.Exception, match="Serial"):
         train("m", hidden)
+
+
+@pytest.mark.parametrize(("small_cell", "strategy"), [(stages.MAX_SMALL_CELL, "StageParallel"), (0, "Serial")])
+def test_a_small_cell_favours_dividing_the_layers(cli, monkeypatch, small_cell, strategy):
+    monkeypatch.setattr(stages, "MAX_SMALL_CELL", small_cell)
+    monkeypatch.setattr(loop, "run_epoch", lambda strategy, *_: pytest.fail(type(strategy).__name__))
+    with pytest.raises(pytest.fail.Exception, match=strategy):
+        train_tagger(cli, "m", "RecurrentLSTMLayer {220} (DenseLayer {500} (words))")

@@ -24,7 +24,7 @@ PANEL, PADDED_COLUMNS = 16, range(32, 512)
 WIDE_PANEL, MIN_WIDELY_PADDED_LANES = 64, 16
 """With wide vectors, a remainder of over half a panel takes longer than a whole one. Fewer lanes would not repay the
 padding."""
-MAX_CHEAPLY_TRANSPOSED = 1 << 17
+MAX_CHEAPLY_TRANSPOSED = 1 << 18
 """Generated code takes weights only on the right. For so few, its steps soon repay transposing them."""
 MAX_UNPACKED_ROWS = 60
 """For so few rows a CPU reads the matrix where it lies. With narrow vectors, twice a `CONFLICTING_WIDTH` is slow."""

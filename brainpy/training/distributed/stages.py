@@ -29,6 +29,9 @@ EXCHANGE_MULTIPLICATIONS, ELEMENT_MULTIPLICATIONS = 2_000_000, 30
 SERIAL_SHARE, SERIAL_OUTPUT_SHARE = 0.85, 0.5
 """On one device XLA's threads share the work outside loops, which then takes this much of one core's time. They gain
 most on the layers after the loops, and little where they must pass the weights between their caches."""
+MAX_SMALL_CELL = 250_000
+"""Those threads also share a step's products. With so few multiplications for a sample that gains nothing, and between
+cores without a common cache it takes three times as long. On the whole, that cancels their gain on the weights."""
 MAX_SAMPLES = 256
 """With more in a minibatch, those threads share the products so well that one device is faster."""
 
@@ -45,17 +48,21 @@ def staging_pays(setup: TrainingSetup, minibatch: Minibatch) -> bool:
     trained = [node for node in sent if any(source.op.learnable for source in reachable([node]))]
     if not all(node.axis for node in trained):
         return False  # Both cores read some weights.
-    alone, first, last = _turns(setup, minibatch)
+    nodes = expanded_nodes(program.outputs)
+    looped = [node for item in schedule(nodes) if isinstance(item, Loop) for node in item.nodes]
+    alone, first, last = _turns(setup, minibatch, nodes, looped)
+    share = 1 if work_of(looped, minibatch) <= MAX_SMALL_CELL * minibatch.sample_count else SERIAL_SHARE
     exchanges = sum(
         EXCHANGE_MULTIPLICATIONS + ELEMENT_MULTIPLICATIONS * node.size * minibatch.sample_count for node in trained
     )
-    return alone + max(first, last) + exchanges <= SERIAL_OUTPUT_SHARE * alone + SERIAL_SHARE * (first + last)
+    return alone + max(first, last) + exchanges <= SERIAL_OUTPUT_SHARE * alone + share * (first + last)
 
 
-def _turns(setup: TrainingSetup, minibatch: Minibatch) -> tuple[float, float, float]:
+def _turns(
+    setup: TrainingSetup, minibatch: Minibatch, nodes: Sequence[Node], looped: Sequence[Node]
+) -> tuple[float, float, float]:
     """Estimate the work outside loops: the back core's while the front one waits, and then the front's and its own."""
-    nodes, weights = expanded_nodes(setup.plain.outputs), dense_weights(setup)
-    front, looped = _front(nodes), [node for item in schedule(nodes) if isinstance(item, Loop) for node in item.nodes]
+    front, weights = _front(nodes), dense_weights(setup)
     after = set(nodes).difference(front, looped)
 
     def update(nodes: Iterable[Node]) -> int:
