@@ -9,14 +9,15 @@ from jax.experimental.layout import Layout, with_layout_constraint
 
 from brainpy.compiler import xla
 
-COPIES_TWICE = jax.__version_info__ >= (0, 11)
-"""There XLA copies a transposed array before a barrier and reorders it afterwards, unless its layout is fixed. Earlier
-ones pass it through the barrier as a view, and their fastest transposition is the copy of such a view."""
-
 
 def written(x: jax.Array) -> jax.Array:
-    """Keep XLA from folding `x` into what reads it."""
-    return _row_major(x) if COPIES_TWICE else lax.optimization_barrier(x)
+    """Keep XLA from folding `x` into what reads it.
+
+    Unless its layout is fixed, XLA copies a transposed array before a barrier and reorders it afterwards.
+    """
+    if xla.has_options.value:  # A caller's own program loses its barriers anyway, and `jax.export` refuses layouts.
+        x = with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+    return lax.optimization_barrier(x)
 
 
 def stored(x: jax.Array, *shape: int) -> jax.Array:
@@ -26,7 +27,7 @@ def stored(x: jax.Array, *shape: int) -> jax.Array:
 
 def transpose(matrix: jax.Array) -> jax.Array:
     """Copy a matrix into its transpose, so that whatever reads that goes along its rows."""
-    return _row_major(matrix.T if COPIES_TWICE else written(matrix.T))
+    return written(matrix.T)
 
 
 def widened(x: jax.Array, count: int, axis: int = -1) -> jax.Array:
@@ -46,9 +47,3 @@ def zeros(shapes: Sequence[Sequence[int]], dtype: Any, after: Any) -> list[jax.A
     """
     scalars, _ = lax.optimization_barrier(([lax.full((), 0, dtype)] * len(shapes), after))
     return list(map(lax.broadcast, scalars, shapes))
-
-
-def _row_major(x: jax.Array) -> jax.Array:
-    if xla.has_options.value:  # A caller's own program loses its barriers anyway, and `jax.export` refuses layouts.
-        x = with_layout_constraint(x, Layout(tuple(range(x.ndim))))
-    return lax.optimization_barrier(x)

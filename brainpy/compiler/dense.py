@@ -86,7 +86,7 @@ class UsedRows:
 def times(rows: Array, matrix: Array, count: Any, platform: str, transposed: bool = False) -> Array:
     """Compute `[rows, inner] @ [inner, outer]` for the first `count` rows. The matrix may be stored `transposed`."""
     used = UsedRows.of(count, len(rows), matrix.size, platform)
-    if _copying_pays(len(rows), matrix.shape, platform) or (not transposed and products.generates(matrix.shape)):
+    if _copying_pays(len(rows), matrix.shape, platform) or (not transposed and products.are_generated()):
         return _times(rows, matrix, used)
     if platform != "cpu":
         return rows @ matrix

@@ -2,13 +2,12 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.lax import optimization_barrier
 
 from brainpy.compiler import products, xla
-from brainpy.compiler.barriers import transpose, written
+from brainpy.compiler.barriers import transpose
 from brainpy.compiler.targets import CONFLICTING_WIDTH, HAS_WIDE_VECTORS, Target
 
 VECTOR = 8
@@ -20,45 +19,36 @@ MAX_WIDE_LEFT_ROWS = 5
 SHARED_LEFT_ROWS = range(2, 49)
 """A product on several cores first copies its right operand into panels. With so few rows that takes as long as the
 arithmetic. A single row has a routine of its own, which copies nothing."""
-MAX_STRIDED_SIZE = 8192
-"""A result of up to so many elements stays in the fastest cache, where it can be read in any order."""
 MIN_LANE_GAIN = 1.2
 """Fewer lanes take more steps, each of which reads all weights. So they must save this much arithmetic."""
-
-# From JAX 0.12 on, XLA and its YNNPACK library choose other routines for these products.
-NEW_ROUTINES = jax.__version_info__ >= (0, 12)
-SLOW_SINGLE_ROWS = NEW_ROUTINES
-"""A single row's product with transposed weights takes half as long again as two rows'."""
-SLOW_RIGHT_ROWS = range(6, MAX_LEFT_ROWS + 1) if NEW_ROUTINES else ()
+SLOW_RIGHT_ROWS = range(6, MAX_LEFT_ROWS + 1)
 """So many rows run at two thirds of the speed, if the weights are on the right. With wide vectors, a loop's do not."""
-SLOW_SUMMED_ROWS, MIN_SUMMED_WIDTH = range(2, 96) if NEW_ROUTINES else (), 128
+SLOW_SUMMED_ROWS, MIN_SUMMED_WIDTH = range(2, 96), 128
 """The gradient of weights so wide, over so many rows, runs at three quarters of Eigen's speed."""
-PADDED_RIGHT_ROWS = (4,) if NEW_ROUTINES else ()
+PADDED_RIGHT_ROWS = 4
 """With the weights on the right, one row more fills a tile and takes less time."""
-UNSHARED_ROWS, MAX_UNSHARED_SIZE = range(2, 25) if NEW_ROUTINES else (), 250_000
+UNSHARED_ROWS, MAX_UNSHARED_SIZE = range(2, 25), 250_000
 """YNNPACK would wake another thread for so few rows and so small a matrix, which takes longer than the product."""
 MAX_UNSHARED_PRODUCT, MAX_UNSHARED_STEP = (2_500_000, 1_200_000) if HAS_WIDE_VECTORS else (math.inf, math.inf)
 """Eigen shares one of more multiplications too, and with wide vectors it then takes longer than YNNPACK. In a loop's
 steps it does so sooner."""
-MIN_LEFT_ROWS = 2 if NEW_ROUTINES else VECTOR // 2
+MIN_LEFT_ROWS = 2
 """With the weights on the left, fewer rows take as long as these."""
 
 
 def times_transposed(rows: Array, transposed: Array) -> Array:
     """Compute `rows @ transposed.T` for weights that are stored so."""
-    if SLOW_SINGLE_ROWS and len(rows) == 1:
+    if len(rows) == 1:  # That takes half as long again as two rows.
         return times_on_left(jnp.pad(rows, ((0, 1), (0, 0))), transposed)[:1]
     return jnp.inner(rows, transposed)
 
 
 def times_on_right(rows: Array, matrix: Array, max_unshared: float = MAX_UNSHARED_STEP) -> Array:
     """Compute `rows @ matrix`, by default as a step of a loop."""
-    if products.generates(matrix.shape):
-        return products.times(rows, matrix)
     is_small = matrix.size <= min(MAX_UNSHARED_SIZE, max_unshared / max(1, len(rows)))
     if len(rows) in UNSHARED_ROWS and is_small and xla.has_options.value:
-        return products.without_ynnpack(rows, matrix)
-    if len(rows) in PADDED_RIGHT_ROWS:
+        return products.by_eigen(rows, matrix)
+    if len(rows) == PADDED_RIGHT_ROWS:
         return optimization_barrier(jnp.pad(rows, ((0, 1), (0, 0))) @ matrix)[:-1]
     return rows @ matrix
 
@@ -97,18 +87,18 @@ def times_on_left(rows: Array, transposed: Array) -> Array:
     """Compute `rows @ transposed.T` with the weights as the left operand."""
     spare = whole_vectors(len(rows)) - len(rows) if len(rows) > VECTOR // 2 else 0
     columns = optimization_barrier(jnp.inner(transposed, jnp.pad(rows, ((0, spare), (0, 0)))))
-    return (transpose(columns) if columns.size > MAX_STRIDED_SIZE else written(columns.T))[: len(rows)]
+    return transpose(columns)[: len(rows)]
 
 
 def outer(left: Array, right: Array) -> Array:
     """Compute `left.T @ right`, the gradient of weights."""
     (rows, inner), columns = left.shape, right.shape[1]
-    if rows > 1 and products.generates(right.shape):
+    if rows > 1 and products.are_generated():
         return optimization_barrier(products.times(transpose(left), right))
     # Eigen, which takes transposed operands, halves its speed where their rows conflict.
     conflicts = columns % CONFLICTING_WIDTH == 0 and inner <= 2 * CONFLICTING_WIDTH
     if rows in SLOW_SUMMED_ROWS and min(inner, columns) >= MIN_SUMMED_WIDTH and not conflicts:
-        return products.without_ynnpack(transpose(left), right)
+        return products.by_eigen(transpose(left), right)
     if rows > 1 and (conflicts or inner % CONFLICTING_WIDTH == 0):
         return optimization_barrier(transpose(left) @ right)
     return left.T @ right

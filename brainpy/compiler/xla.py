@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from enum import Enum
 from functools import cache, wraps
 from typing import Any
 
@@ -57,27 +56,11 @@ GENERATOR_OPTIONS = "xla_force_enable_experimental_llvm_ir_gemm,xla_llvm_ir_gemm
 """Backend options, which hold for a whole process. They let XLA generate a product of any size in a program that has
 `EIGEN_THREADS` off. With tiles of more than two vectors, that code can write past its result."""
 EIGEN_THREADS = "xla_cpu_multi_thread_eigen"
-NEW_GENERATOR = jax.__version_info__ >= (0, 12)
-"""It has tiles of its own, is fast only for whole ones, and leaves YNNPACK none of such a program's products."""
+_GENERATING_OPTIONS = {EIGEN_THREADS: False} | _with_ynnpack("REDUCE", "INDIVIDUAL_CONVOLUTION")
+"""XLA generates code for all of a program's matrix products, or for none."""
 
-
-class Generated(Enum):
-    """Which of a program's matrix products XLA generates code for, where it would call a library."""
-
-    NONE = 0
-    CHOSEN = 1
-    """Those that are `products.without_ynnpack`."""
-    ALL = 2
-
-
-_GENERATED_OPTIONS: dict[Generated, dict[str, Any]] = {
-    Generated.NONE: {},
-    Generated.CHOSEN: {EIGEN_THREADS: False},
-    Generated.ALL: {EIGEN_THREADS: False} | _with_ynnpack("REDUCE", "INDIVIDUAL_CONVOLUTION"),
-}
-
-generated = jax.make_user_context(Generated.NONE)
-"""What holds for the function that `jit` is tracing."""
+generating = jax.make_user_context(False)
+"""Whether it does so for the function that `jit` is tracing."""
 has_options = jax.make_user_context(False)
 """Whether `jit` is tracing, and not a caller's own transformation. JAX keeps the two kinds of traces apart."""
 _deterministic = ContextVar("deterministic", default=True)
@@ -86,11 +69,8 @@ _deterministic = ContextVar("deterministic", default=True)
 @contextmanager
 def deterministic(required: bool) -> Iterator[None]:
     """Set whether the functions that `jit` makes within this context must give the same bits on every run."""
-    token = _deterministic.set(required)
-    try:
+    with _deterministic.set(required):
         yield
-    finally:
-        _deterministic.reset(token)
 
 
 def current_platform() -> str:
@@ -99,34 +79,33 @@ def current_platform() -> str:
     return getattr(device, "platform", device) or jax.default_backend()
 
 
-def generated_on(platform: str, wants_all: bool = False) -> Generated:
-    """Choose what a program generates. Such code has one thread, and needs `GENERATOR_OPTIONS`."""
+def can_generate(platform: str) -> bool:
+    """Tell whether a program may generate its products. Such code has one thread, and needs `GENERATOR_OPTIONS`."""
     flags = os.environ.get("XLA_FLAGS", "")
-    if platform != "core" or GENERATOR_OPTIONS not in flags or EIGEN_THREADS in flags:
-        return Generated.NONE
-    return Generated.ALL if wants_all else Generated.NONE if NEW_GENERATOR else Generated.CHOSEN
+    return platform == "core" and GENERATOR_OPTIONS in flags and EIGEN_THREADS not in flags
 
 
 def jit(function: Callable[..., Any], platform: str | None = None, generate_all: bool = False, **options: Any) -> Any:
     """Like `jax.jit`, with the XLA options for the current device. It must be the outermost transformation.
 
-    `generate_all` asks for `Generated.ALL`, where the platform allows it.
+    `generate_all` asks for generated products, where the platform allows them.
     """
     platform = platform or current_platform()
-    products = generated_on(platform, generate_all)
+    generate_all = generate_all and can_generate(platform)
 
     @wraps(function)
     def traced(*arguments: Any) -> Any:
-        with has_options(True), generated(products):
+        with has_options(True), generating(generate_all):
             return function(*arguments)
 
-    return jax.jit(traced, compiler_options=compiler_options(platform, products), **options)
+    return jax.jit(traced, compiler_options=compiler_options(platform, generate_all), **options)
 
 
-def compiler_options(platform: str, products: Generated = Generated.NONE) -> dict[str, Any]:
+def compiler_options(platform: str, generate_all: bool = False) -> dict[str, Any]:
     """Return the platform's options, less those that the user's `XLA_FLAGS` set or that this XLA does not know."""
     wanted = OPTIONS.get(platform, {}) | (DETERMINISTIC_OPTIONS.get(platform, {}) if _deterministic.get() else {})
-    wanted |= _GENERATED_OPTIONS[products]
+    if generate_all:
+        wanted |= _GENERATING_OPTIONS
     if jax.config.jax_default_matmul_precision == "highest":  # type: ignore[attr-defined]
         wanted |= FULL_PRECISION_OPTIONS.get(platform, {})
     users = set(re.findall(r"--(?:no)?(xla_\w+)", os.environ.get("XLA_FLAGS", "")))

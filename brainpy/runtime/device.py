@@ -54,7 +54,7 @@ def computing_on(device: Any, precision: Precision, deterministic: bool = True) 
 
 def matmul_precision(platform: str, precision: Precision) -> str:
     if platform == "cpu":
-        return "default"  # Full precision too. Under "highest", JAX 0.12 takes ten times as long for a single row.
+        return "default"  # Full precision too. Under "highest", XLA takes ten times as long for a single row.
     if precision in ("float", "double"):
         return "highest"
     if precision == "tf32":

@@ -1,17 +1,11 @@
-"""Barriers change no value, in either form that JAX's versions get."""
+"""Barriers change no value."""
 
 import jax
 import numpy as np
-import pytest
 
 from brainpy.compiler import barriers, xla
 
 IMAGES = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-
-
-@pytest.fixture(autouse=True, params=[False, True])
-def copies_twice(monkeypatch, request):
-    monkeypatch.setattr(barriers, "COPIES_TWICE", request.param)
 
 
 def test_values_keep_their_order():

@@ -82,8 +82,8 @@ def test_patches_with_strides_and_dilation(monkeypatch, kernels, lowers, counts,
 @pytest.fixture
 def generating(monkeypatch):
     """Compiles as for a core of its own with wide vectors."""
-    monkeypatch.setattr(xla, "generated_on", lambda *_: xla.Generated.ALL)
-    return partial(xla.jit, platform="core")
+    monkeypatch.setattr(xla, "can_generate", lambda _: True)
+    return partial(xla.jit, platform="core", generate_all=True)
 
 
 @pytest.mark.parametrize("seed", range(6))

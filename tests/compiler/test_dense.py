@@ -15,10 +15,10 @@ from tests.compiler.support import Runner, build, minibatch, sequences
 from tests.ops.support import assert_close, wave
 
 
-@pytest.mark.parametrize("generated", xla.Generated)
+@pytest.mark.parametrize("generated", [False, True])
 @pytest.mark.parametrize("shape", [(3, dense.MIN_COLUMNS + 1), (dense.MIN_COLUMNS + 1, 3)])
 def test_gradients_whichever_operand_is_copied(monkeypatch, shape, generated):
-    monkeypatch.setattr(xla, "generated_on", lambda *_: generated)
+    monkeypatch.setattr(xla, "can_generate", lambda _: True)
     rows, matrix, gradient = (
         wave(*size).astype(np.float32) for size in ((dense.MIN_ROWS, shape[0]), shape, (dense.MIN_ROWS, shape[1]))
     )
@@ -28,7 +28,7 @@ def test_gradients_whichever_operand_is_copied(monkeypatch, shape, generated):
         return result, *pull(gradient)
 
     wanted = rows @ matrix, gradient @ matrix.T, rows.T @ gradient
-    for actual, expected in zip(xla.jit(results)(rows, matrix), wanted):
+    for actual, expected in zip(xla.jit(results, generate_all=generated)(rows, matrix), wanted):
         assert_close(actual, expected, 1e-4)
 
 
@@ -62,8 +62,7 @@ def test_products_and_convolutions_skip_spare_rows_and_idle_lanes(monkeypatch, p
         support.assert_close(skipping.gradients(batch), plain.gradients(batch))
 
 
-def test_a_single_row_is_multiplied_by_transposed_weights_as_one_of_two(monkeypatch):
-    monkeypatch.setattr(few_rows, "SLOW_SINGLE_ROWS", True)
+def test_a_single_row_is_multiplied_by_transposed_weights_as_one_of_two():
     row, matrix = wave(1, 5).astype(np.float32), wave(5, 3).astype(np.float32)
     result, pull = jax.vjp(lambda matrix: dense.times(row, matrix, 1, "cpu", transposed=True), matrix)
     assert_close(result, row @ matrix, 1e-5)
@@ -73,7 +72,6 @@ def test_a_single_row_is_multiplied_by_transposed_weights_as_one_of_two(monkeypa
 @pytest.mark.parametrize("rows", [3, 4], ids=["by Eigen", "padded"])
 def test_a_few_rows_product_and_its_gradients(monkeypatch, rows):
     monkeypatch.setattr(few_rows, "UNSHARED_ROWS", [3])
-    monkeypatch.setattr(few_rows, "PADDED_RIGHT_ROWS", [4])
     x, matrix, gradient = (wave(*shape).astype(np.float32) for shape in ((rows, 5), (5, 7), (rows, 7)))
 
     def results(x, matrix):
@@ -91,8 +89,7 @@ def test_a_gradient_over_few_rows_whose_widths_conflict_in_the_cache(widths):
     assert_close(product(rows, gradient), rows.T @ gradient, 1e-5)
 
 
-def test_a_wide_gradient_over_few_rows_is_a_product_of_eigens(monkeypatch):
-    monkeypatch.setattr(few_rows, "SLOW_SUMMED_ROWS", [5])
+def test_a_wide_gradient_over_few_rows_is_a_product_of_eigens():
     rows, gradient = (wave(5, dense.MIN_COLUMNS + more).astype(np.float32) for more in (0, 3))
     compiled = xla.jit(lambda *both: dense.matrix_gradient(*both, 5, "cpu")).lower(rows, gradient).compile()
     assert_close(compiled(rows, gradient), rows.T @ gradient, 1e-5)

@@ -7,16 +7,12 @@ import numpy as np
 import pytest
 
 from brainpy.compiler import dense, products, xla
-from brainpy.compiler.loops.weights import StepWeights
-from brainpy.compiler.targets import CORE
 from tests.ops.support import assert_close
 
-MODES = [xla.Generated.CHOSEN, xla.Generated.ALL]
 
-
-def on_core(monkeypatch, generated, function):
-    monkeypatch.setattr(xla, "generated_on", lambda *_: generated)
-    return xla.jit(function, "core")
+def on_core(monkeypatch, function):
+    monkeypatch.setattr(xla, "can_generate", lambda _: True)
+    return xla.jit(function, "core", generate_all=True)
 
 
 def operands(rng, rows, inner, columns, dtype=np.float32):
@@ -24,35 +20,31 @@ def operands(rng, rows, inner, columns, dtype=np.float32):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-12)])
-@pytest.mark.parametrize("generated", MODES)
-def test_any_remainder_of_a_tile(monkeypatch, generated, dtype, tolerance):
+def test_any_remainder_of_a_tile(monkeypatch, dtype, tolerance):
     rng = np.random.default_rng(0)
     pairs = [operands(rng, *rng.integers(1, 20, 2), columns, dtype) for columns in range(1, 140, 7)]
     with jax.enable_x64(True):
-        results = on_core(monkeypatch, generated, lambda pairs: [products.times(*pair) for pair in pairs])(pairs)
+        results = on_core(monkeypatch, lambda pairs: [products.times(*pair) for pair in pairs])(pairs)
     for result, (left, right) in zip(results, pairs):
         assert_close(result, left @ right, tolerance)
 
 
-@pytest.mark.parametrize("generated", MODES)
 @pytest.mark.parametrize("shape", [(40, 30, 19), (9, 5, 32), (3, 6, 31)], ids=["padded", "conflicting", "few rows"])
-def test_a_right_operand_that_is_copied(monkeypatch, generated, shape):
+def test_a_right_operand_that_is_copied(monkeypatch, shape):
     for name, value in {"CONFLICTING_WIDTH": 32, "MAX_CONFLICTING_SIZE": 1, "MIN_COPYING_ROWS": 8}.items():
         monkeypatch.setattr(products, name, value)
     left, right = operands(np.random.default_rng(0), *shape)
 
     def forms(left, right, transposed):
-        prepared = StepWeights.of(right, len(left), CORE), StepWeights.of(transposed, len(left), CORE, True)
-        steps = [each.times(left, 3)[:3] for each in prepared]
-        return products.times(left, right), products.times_transposed(left, transposed), *steps
+        return products.times(left, right), products.times_transposed(left, transposed)
 
-    for result in on_core(monkeypatch, generated, forms)(left, right, right.T):
-        assert_close(result, (left @ right)[: len(result)], 1e-4)
+    for result in on_core(monkeypatch, forms)(left, right, right.T):
+        assert_close(result, left @ right, 1e-4)
 
 
 @pytest.mark.parametrize("rows", [12, dense.MIN_ROWS])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_neither_a_layer_nor_its_gradients_stay_convolutions(monkeypatch, rows, transposed):
+def test_a_layer_and_its_gradients_call_no_library(monkeypatch, rows, transposed):
     rng = np.random.default_rng(0)
     (x, matrix), gradient = operands(rng, rows, 20, dense.MIN_COLUMNS), operands(rng, rows, dense.MIN_COLUMNS, 1)[0]
 
@@ -65,7 +57,7 @@ def test_neither_a_layer_nor_its_gradients_stay_convolutions(monkeypatch, rows, 
         return result, d_x, d_stored.T if transposed else d_stored
 
     arguments = x, matrix.T if transposed else matrix, gradient
-    compiled = on_core(monkeypatch, xla.Generated.CHOSEN, results).lower(*arguments).compile()
-    assert not re.search(r" convolution\(", compiled.as_text())
+    compiled = on_core(monkeypatch, results).lower(*arguments).compile()
+    assert not re.search(r" convolution\(|ynn_fusion", compiled.as_text())
     for actual, expected in zip(compiled(*arguments), (x @ matrix, gradient @ matrix.T, x.T @ gradient)):
         assert_close(actual, expected, 1e-4)

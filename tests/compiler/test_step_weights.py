@@ -10,10 +10,8 @@ from brainpy.compiler.xla import jit
 from tests.ops.support import assert_close, wave
 
 
-@pytest.mark.parametrize(
-    ("transposed", "slow_rows", "wide"),
-    [(False, (), False), (False, range(6, 65), False), (True, (), False), (False, (), True), (True, (), True)],
-)
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(
     ("platform", "lanes", "rows_in_lane"),
     [
@@ -26,14 +24,11 @@ from tests.ops.support import assert_close, wave
         ("tpu", 5, 1),
     ],
 )
-def test_the_lanes_in_use_get_their_product(monkeypatch, platform, lanes, rows_in_lane, transposed, slow_rows, wide):
+def test_the_lanes_in_use_get_their_product(monkeypatch, platform, lanes, rows_in_lane, transposed, wide):
     for module in (few_rows, weights):
         monkeypatch.setattr(module, "HAS_WIDE_VECTORS", wide)
     monkeypatch.setattr(weights, "WIDE_PANEL", 4)
-    monkeypatch.setattr(few_rows, "SLOW_RIGHT_ROWS", slow_rows)
-    monkeypatch.setattr(few_rows, "PADDED_RIGHT_ROWS", [4] if slow_rows else [])
     monkeypatch.setattr(weights, "MIN_SAVED", 1)
-    monkeypatch.setattr(few_rows, "MAX_STRIDED_SIZE", 200)
     rows, matrix = wave(lanes, rows_in_lane, 7).astype(np.float32), wave(7, 35).astype(np.float32)
 
     @jit

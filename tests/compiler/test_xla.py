@@ -22,8 +22,8 @@ def test_only_a_core_with_wide_vectors_generates_products(monkeypatch, wide, fla
     monkeypatch.setenv("XLA_FLAGS", flags)
     device._add_xla_flags(device._backend_options())
     assert (xla.GENERATOR_OPTIONS in os.environ["XLA_FLAGS"]) == generates
-    assert (xla.generated_on("core", wants_all=True) is xla.Generated.ALL) == generates
-    assert xla.generated_on("cpu", wants_all=True) is xla.generated_on("gpu") is xla.Generated.NONE
+    assert xla.can_generate("core") == generates
+    assert not xla.can_generate("cpu") and not xla.can_generate("gpu")
 
 
 def test_an_unknown_option_costs_only_itself(monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import brainpy
-from brainpy.compiler import few_rows, xla
+from brainpy.compiler import few_rows
 from brainpy.runtime.decoding import cache, decoder, sampling, weights
 from tests.decoding.support import (
     END,
@@ -207,27 +207,23 @@ def test_a_call_on_several_cores_takes_more_sequences_once_they_prove_short(monk
     assert (max(counts) > 16) == longer_calls
 
 
-def test_generated_products_take_weights_as_they_lie_beside_others_that_are_transposed(monkeypatch):
-    def found():
+def test_transposed_weights_give_the_same_hypotheses(monkeypatch):
+    def found(transposing):
+        monkeypatch.setattr(few_rows, "repays_transposing", lambda *_, **__: transposing)
         build.cache_clear()
         hypotheses = generate("transformer", SOURCES * 2, max_length=5, beam_width=3)
         return [(best[0].tokens, best[0].loss) for best in hypotheses]
 
-    plain, counts, of = found(), [], weights.TransposedWeights.of
-    monkeypatch.setattr(few_rows, "repays_transposing", lambda *_, **__: True)
+    counts, of = [], weights.TransposedWeights.of
     monkeypatch.setattr(weights.TransposedWeights, "of", lambda *given: counts.append(len(made := of(*given))) or made)
-    for generated in (xla.Generated.NONE, xla.Generated.CHOSEN):
-        for module in (xla, decoder):
-            monkeypatch.setattr(module, "generated_on", lambda *_, generated=generated: generated)
-        assert found() == [(tokens, pytest.approx(loss, rel=1e-5)) for tokens, loss in plain]
-    assert counts[0] > counts[-1] > 0
+    assert found(True) == [(tokens, pytest.approx(loss, rel=1e-5)) for tokens, loss in found(False)]
+    assert counts[0] > 0
 
 
 @pytest.mark.parametrize(("samples", "lanes"), [(22, 22), (23, 16), (128, 16)])
 def test_cores_take_fewer_lanes_than_allowed_if_those_fill_whole_vectors(monkeypatch, samples, lanes):
     if len(decoder.core_devices()) < 2:
         pytest.skip("needs two cores")
-    monkeypatch.setattr(few_rows, "SLOW_RIGHT_ROWS", range(6, 65))
     monkeypatch.setattr(decoder, "core_devices", lambda devices=decoder.core_devices: devices()[:2])
     chosen, sizes = [], decoder.Decoder._sizes
     monkeypatch.setattr(decoder.Decoder, "_sizes", lambda *a, **k: chosen.append(sizes(*a, **k)) or chosen[-1])

@@ -33,7 +33,7 @@ def suits(windows: Sequence[Window], channels: int, maps: int) -> bool:
     """Tell whether this method beats XLA's convolution in the function that is being traced."""
     size = _patch_size(windows, channels)
     fits = size * maps <= MAX_KERNEL_SIZE and size * _pixels(windows) <= MAX_IMAGE_ELEMENTS
-    return products.generates_all() and fits and all(window.dilation == 1 for window in windows)
+    return products.are_generated() and fits and all(window.dilation == 1 for window in windows)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))

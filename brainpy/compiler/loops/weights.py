@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import optimization_barrier
 
-from brainpy.compiler import dense, few_rows, products
+from brainpy.compiler import dense, few_rows
 from brainpy.compiler.barriers import transpose, widened
 from brainpy.compiler.targets import CONFLICTING_WIDTH, HAS_WIDE_VECTORS, Target
 from brainpy.graph.values import static
@@ -24,8 +24,6 @@ PANEL, PADDED_COLUMNS = 16, range(32, 512)
 WIDE_PANEL, MIN_WIDELY_PADDED_LANES = 64, 16
 """With wide vectors, a remainder of over half a panel takes longer than a whole one. Fewer lanes would not repay the
 padding."""
-MAX_CHEAPLY_TRANSPOSED = 1 << 18
-"""Generated code takes weights only on the right. For so few, its steps soon repay transposing them."""
 MAX_UNPACKED_ROWS = 60
 """For so few rows a CPU reads the matrix where it lies. With narrow vectors, twice a `CONFLICTING_WIDTH` is slow."""
 
@@ -49,11 +47,10 @@ class StepWeights:
             return StepWeights(optimization_barrier(matrix if transposed else matrix.T), inner, outer, _fused, (lanes,))
         if target.platform != "cpu":
             return StepWeights(matrix.T if transposed else matrix, inner, outer, jnp.matmul, (lanes,))
-        is_cheap = size <= MAX_CHEAPLY_TRANSPOSED and products.generates((inner, outer))
-        if not is_cheap and (few_rows.stays_on_left if transposed else few_rows.repays_transposing)(lanes, target):
+        if (few_rows.stays_on_left if transposed else few_rows.repays_transposing)(lanes, target):
             left, widths = matrix if transposed else transpose(matrix), _widths(lanes, size, few_rows.whole_vectors)
             return StepWeights(left, inner, outer, few_rows.times_on_left, widths)
-        padded = widened(transpose(matrix) if transposed else matrix, _spare_columns(inner, outer, lanes))
+        padded = widened(transpose(matrix) if transposed else matrix, _spare_columns(outer, lanes))
         return StepWeights(padded, inner, outer, few_rows.times_on_right, _widths(lanes, size, partial(max, 2)))
 
     def times(self, by_lane: Array, used_lanes: Array) -> Array:
@@ -78,12 +75,9 @@ def _widths(lanes: int, size: int, rounded: Callable[[int], int]) -> tuple[int, 
     return *sorted(width for width in narrower if width < lanes and (rounded(lanes) - width) * size >= MIN_SAVED), lanes
 
 
-def _spare_columns(inner: int, columns: int, lanes: int) -> int:
+def _spare_columns(columns: int, lanes: int) -> int:
     if lanes == 1:  # A vector's product has a routine of its own, and a copy would take as long as several.
         return 0
-    spare = products.spare_columns(inner, columns)
-    if products.generates((inner, columns + spare)):
-        return spare
     if HAS_WIDE_VECTORS and columns > 2 * WIDE_PANEL and lanes >= MIN_WIDELY_PADDED_LANES:
         return -columns % (WIDE_PANEL if columns % WIDE_PANEL > WIDE_PANEL // 2 else PANEL)
     if columns % (2 * CONFLICTING_WIDTH) == 0 and lanes <= MAX_UNPACKED_ROWS and not HAS_WIDE_VECTORS:

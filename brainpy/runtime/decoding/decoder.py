@@ -11,7 +11,7 @@ import numpy as np
 from brainpy import compiler, log
 from brainpy.compiler import few_rows
 from brainpy.compiler.targets import CORE, target_for
-from brainpy.compiler.xla import current_platform, generated_on
+from brainpy.compiler.xla import current_platform
 from brainpy.data import Minibatch
 from brainpy.errors import BrainpyError, Span
 from brainpy.runtime.cores import CORES, MAX_COPIED_BYTES, on_cores, shared_by_cores
@@ -196,7 +196,7 @@ class Decoder:
         platform = "core" if sizes.cores > 1 else current_platform()
         if not few_rows.repays_transposing(rows, target_for(platform), decoding=True):
             return {}
-        return self._transposed_weights.of(stored, generated_on(platform))
+        return self._transposed_weights.of(stored)
 
     def _windows(
         self, program: ContextProgram, lengths: np.ndarray, positions: np.ndarray

@@ -7,9 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from brainpy.compiler import products
 from brainpy.compiler.lowering import lower
-from brainpy.compiler.xla import Generated
 from brainpy.graph.node import Node, reachable
 from brainpy.graph.values import LoweringContext, NodeValue
 from brainpy.runtime.decoding.graph import DecoderGraph
@@ -39,19 +37,14 @@ class TransposedWeights:
         self._sources: list[Any] = []
         self._made: dict[int, jax.Array] = {}
 
-    def of(self, parameters: Mapping[str, Any], generated: Generated) -> dict[int, jax.Array]:
-        """Return them by their products' places among the nodes of a step. Generated code needs none."""
-        wanted = {
-            at: (weights, product)
-            for at, (weights, product) in self._products.items()
-            if product.transposed or not products.generates((product.inner, weights.size // product.inner), generated)
-        }
-        nodes = reachable(weights for weights, _ in wanted.values())
+    def of(self, parameters: Mapping[str, Any]) -> dict[int, jax.Array]:
+        """Return them by their products' places among the nodes of a step."""
+        nodes = reachable(weights for weights, _ in self._products.values())
         sources = [parameters[node.name] for node in nodes if node.name in parameters]
         # A NumPy array may have changed in place.
         are_same = all(new is old and isinstance(new, jax.Array) for new, old in zip(sources, self._sources))
-        if not (self._made.keys() == wanted.keys() and are_same):
+        if not (self._made and are_same):
             values, self._sources = constant_values(nodes, parameters, self._scope), sources
-            views = {at: product.matrix(np.asarray(values[node])).T for at, (node, product) in wanted.items()}
+            views = {at: product.matrix(np.asarray(values[node])).T for at, (node, product) in self._products.items()}
             self._made = jax.device_put(views)  # It transposes faster than NumPy, and needs no compilation.
         return self._made
