@@ -126,6 +126,6 @@ class Job:
         return self._script(shlex.split(python), f"benchmarks.peers.cntk_{self.workload.peer}", {})
 
     def _script(self, python: list[str], module: str, environment: dict[str, str], **more: Any) -> Command:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        cores = os.process_cpu_count()
         job = {**self.variables, "model": self.workload.model, "task": self.workload.task, "cores": cores, **more}
         return Command([*python, "-m", module, json.dumps(job)], ROOT, environment)

@@ -25,18 +25,18 @@ class Workload:
         """False for the two runs of the tutorial's own config, which are compared by elapsed time."""
         return self.task not in ("tutorial", "start")
 
-    def with_sizes(self, sizes: Sizes) -> "Workload":
+    def with_sizes(self, sizes: Sizes) -> Workload:
         """A copy with those of the sizes that it has."""
         return replace(self, sizes={key: sizes.get(key, value) for key, value in self.sizes.items()})
 
-    def lengthened(self, factor: int) -> "Workload":
+    def lengthened(self, factor: int) -> Workload:
         """A copy with longer timed stretches, as far as its corpus allows. The tutorial stays as it is."""
         length = {"train": "epochSize", "eval": "samples", "generate": "sequences", "decode": "sequences"}.get(
             self.task
         )
         return self.with_sizes({length: factor * self.sizes[length]}) if length else self
 
-    def with_random_sizes(self, seed: int) -> "Workload":
+    def with_random_sizes(self, seed: int) -> Workload:
         """A copy with widths, lengths and the minibatch size drawn between 0.6 and 1.5 times their own."""
         if not self.has_rate:
             return self

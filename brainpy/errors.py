@@ -67,11 +67,11 @@ class BrainpyError(Exception):
         self.hint = hint
         self.notes = tuple(notes)
 
-    def mistakes(self) -> Sequence["BrainpyError"]:
+    def mistakes(self) -> Sequence[BrainpyError]:
         """List the single errors that this one stands for."""
         return [self]
 
-    def at(self, span: Span | None) -> "BrainpyError":
+    def at(self, span: Span | None) -> BrainpyError:
         """Return this error, placed at `span` unless it has a place already."""
         self.span = self.span or span
         return self

@@ -11,7 +11,7 @@ from lark import Lark
 
 def available_cores() -> int:
     """Count the cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def grammar_text(name: str) -> str:

@@ -35,7 +35,7 @@ fields_of: Callable[[type], dict[str, Field]] = cache(_read_fields)
 
 def alternatives(annotation: Any) -> list[Any]:
     """Return the members of a union other than `None`, or else the annotation alone."""
-    if get_origin(annotation) in (types.UnionType, typing.Union):
+    if get_origin(annotation) is typing.Union:
         return [member for member in get_args(annotation) if member is not types.NoneType]
     return [annotation]
 

@@ -33,7 +33,7 @@ class SourceFile:
         line, column = self._lines[row], offset - self._line_starts[row]
         return Span(self.path, row + self.first_line, column + 1, line, max(1, min(length, len(line) - column)))
 
-    def text(self, start: int = 0, stop: int | None = None) -> "SourceText":
+    def text(self, start: int = 0, stop: int | None = None) -> SourceText:
         return SourceText(self.content[start:stop], [0], [(self, start)])
 
 
@@ -46,7 +46,7 @@ class SourceText:
     origins: list[tuple[SourceFile, int]]
 
     @staticmethod
-    def join(texts: Iterable["SourceText"]) -> "SourceText":
+    def join(texts: Iterable[SourceText]) -> SourceText:
         strings: list[str] = []
         starts: list[int] = []
         origins: list[tuple[SourceFile, int]] = []
@@ -59,14 +59,14 @@ class SourceText:
                 length += len(text.string)
         return SourceText("".join(strings), starts, origins)
 
-    def slice(self, start: int, stop: int | None = None) -> "SourceText":
+    def slice(self, start: int, stop: int | None = None) -> SourceText:
         string = self.string[start:stop]
         first = bisect_right(self.starts, start)
         last = max(first, bisect_right(self.starts, start + len(string) - 1))
         starts = [0, *(later - start for later in self.starts[first:last])]
         return SourceText(string, starts, [self._origin(start), *self.origins[first:last]])
 
-    def strip(self) -> "SourceText":
+    def strip(self) -> SourceText:
         start = len(self.string) - len(self.string.lstrip())
         return self.slice(start, start + len(self.string.strip()))
 

@@ -73,7 +73,7 @@ def compare_streams(action: Action, reader: Reader, nodes: Iterable[Node], **_: 
     """Take the place of `Action.bind_inputs`, which would read the data."""
     try:
         dims = reader.dims()
-    except (BrainpyError, NotYetWritten):
+    except BrainpyError, NotYetWritten:
         return
     for node in nodes:
         if dims.get(node.name) != math.prod(node.dims):

@@ -2,7 +2,7 @@
 
 import os
 from types import SimpleNamespace as Job
-from typing import Callable, Iterator  # noqa: UP035
+from typing import Callable, Iterator
 
 import cntk as C
 import numpy as np

@@ -4,11 +4,11 @@ import json
 import os
 import sys
 from types import SimpleNamespace
-from typing import Callable, Iterator, List, Tuple  # noqa: UP035
+from typing import Callable, Iterator, List, Tuple
 
 import numpy as np
 
-Cut = Tuple[int, int, int]  # noqa: UP006  (first sequence, one past the last, samples)
+Cut = Tuple[int, int, int]  # first sequence, one past the last, samples
 
 
 def read_job() -> SimpleNamespace:
@@ -20,7 +20,7 @@ def load_split(job: SimpleNamespace, split: str = "train") -> "np.lib.npyio.NpzF
     return np.load(os.path.join(job.dataDir, split + ".npz"))
 
 
-def epochs(lengths: np.ndarray, size: int, epoch_size: int, count: int) -> Iterator[List[Cut]]:  # noqa: UP006
+def epochs(lengths: np.ndarray, size: int, epoch_size: int, count: int) -> Iterator[List[Cut]]:
     """Each epoch's minibatches: whole sequences up to `size` samples, closed at the end of an epoch or a sweep."""
     starts = np.concatenate([[0], np.cumsum(lengths)])
     first = position = 0

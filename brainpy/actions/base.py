@@ -31,14 +31,14 @@ class CommandResult:
     """The number of samples behind each metric."""
     epochs: list[dict[str, Any]] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
-    confusion_matrix: "ConfusionMatrix | None" = None
+    confusion_matrix: "ConfusionMatrix | None" = None  # noqa: UP037  (`inspect.signature` would not find it)
 
 
 class Networks(ABC):
     """Gives commands their networks. The runner has one implementation for checks, and one for execution."""
 
     @abstractmethod
-    def build(self, block: Block, reader: "Reader | None" = None) -> Network:
+    def build(self, block: Block, reader: Reader | None = None) -> Network:
         """Build the network of the builder in scope, with what `reader` fits. In a check, values may be missing."""
 
     @abstractmethod
@@ -53,14 +53,14 @@ class Networks(ABC):
         """
 
     @abstractmethod
-    def for_inference(self, block: Block, reader: "Reader | None" = None) -> Network:
+    def for_inference(self, block: Block, reader: Reader | None = None) -> Network:
         """Build the network of the builder in scope, or else load the model at `modelPath`."""
 
     @abstractmethod
-    def seed_counter(self) -> "Seeds":
+    def seed_counter(self) -> Seeds:
         """Return the counter to draw from for parameters that no builder makes."""
 
-    def writer(self, path: Path) -> "Action | None":
+    def writer(self, path: Path) -> Action | None:
         """Return the last command that comes before this one, has not run yet, and writes `path`."""
         return None
 
@@ -104,7 +104,7 @@ class Action:
         raise NotImplementedError
 
     def bind_inputs(
-        self, reader: "Reader", nodes: Iterable[Node], *, computed: Iterable[Node] = (), only_these: bool = False
+        self, reader: Reader, nodes: Iterable[Node], *, computed: Iterable[Node] = (), only_these: bool = False
     ) -> None:
         """Open the reader for these input nodes, and check its data against them and what is `computed` from them."""
         from brainpy.data import ClassCounts, InputSpec

@@ -113,7 +113,7 @@ class Generate(Action):
                 _report(result, "Counting each source once, with its closest reference", closest, "closest")
         return result
 
-    def _prepare(self, network: Network) -> tuple[Decoder, "_Text"]:
+    def _prepare(self, network: Network) -> tuple[Decoder, _Text]:
         """Check the network against the settings, and open the data for it."""
         options, span = self.options, self.options.span("output_node_name")
         scores, tokenization = self._scores(network), self._tokenization(network)
@@ -172,7 +172,7 @@ class Generate(Action):
         return [reference]
 
     def _decode(
-        self, decoder: Decoder, text: "_Text"
+        self, decoder: Decoder, text: _Text
     ) -> Iterator[tuple[list[Hypothesis], tuple[bytes, list[int]] | None]]:
         """Yield each sequence's hypotheses; for error rates, with its source and its reference."""
         samples, done = self.options.num_sequences, 0

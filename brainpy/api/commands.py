@@ -65,7 +65,7 @@ def run(config: str | os.PathLike[str], /, *arguments: str, quiet: bool = False,
     return Results(results)
 
 
-def sweep(config: str | os.PathLike[str], /, *arguments: str, quiet: bool = False, **overrides: Any) -> "SweepResults":
+def sweep(config: str | os.PathLike[str], /, *arguments: str, quiet: bool = False, **overrides: Any) -> "SweepResults":  # noqa: UP037  (`inspect.signature` would not find it)
     """Do what `brainpy sweep configFile=config ARGUMENTS key=value ...` does, and return the runs, the best first.
 
     Overrides are as for `run`, except that a list holds the values to sweep. A run that fails raises no error.

@@ -158,7 +158,7 @@ def _gathered(node: Node, data: Any) -> tuple[Any, tuple[int, ...], np.ndarray |
         else:
             values = arrays.asarray(data)
             shape = values.shape
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise BrainpyError(
             f"the data for the input '{node.name}' is neither an array nor a list of sequences of like samples"
         ) from None

@@ -68,7 +68,7 @@ class Parameters(Mapping[str, np.ndarray]):
     def _checked(self, node: Node, value: ArrayLike) -> np.ndarray:
         try:
             array = np.array(value, self._dtype, order="C")
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise BrainpyError(f"the parameter '{node.name}' must be given an array of numbers") from None
         if array.shape != node.array_shape:
             raise BrainpyError(

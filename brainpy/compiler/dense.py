@@ -50,7 +50,7 @@ class UsedRows:
     """Whether `times` and `outer` go by chunks instead, in a loop that JAX cannot differentiate."""
 
     @staticmethod
-    def of(count: Any, rows: int, weights: int, platform: str) -> "UsedRows":
+    def of(count: Any, rows: int, weights: int, platform: str) -> UsedRows:
         shares = ROW_SHARES if platform == "cpu" and rows * weights >= MIN_SHORTENED else ()
         sizes = tuple(sorted({rows, *(math.ceil(share * rows) for share in shares)}))
         return UsedRows(count, sizes, is_chunked=bool(shares) and rows >= MIN_CHUNKED)

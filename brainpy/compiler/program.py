@@ -109,11 +109,11 @@ class Program:
         self.unpacked_axes = unpacked_axes(outputs)
         """Those whose `Layout.longest` decides shapes. It must be exact, so each value of it is compiled apart."""
 
-    def for_platform(self, platform: str) -> "Program":
+    def for_platform(self, platform: str) -> Program:
         """Return the same computation, arranged for another platform."""
         return Program(self.network, self.outputs, self.training, self.stateful, platform, self.plain_gradients)
 
-    def _sized_for(self, batch: DeviceBatch) -> "Program":
+    def _sized_for(self, batch: DeviceBatch) -> Program:
         """Return the program whose unpacked sequences have the size that they have in this minibatch."""
         if not self.unpacked_axes:
             return self

@@ -75,7 +75,7 @@ def deterministic(required: bool) -> Iterator[None]:
 
 def current_platform() -> str:
     """Return "cpu", "gpu" or "tpu" for the device that JAX computes on in this thread."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    device = jax.config.jax_default_device
     return getattr(device, "platform", device) or jax.default_backend()
 
 
@@ -106,7 +106,7 @@ def compiler_options(platform: str, generate_all: bool = False) -> dict[str, Any
     wanted = OPTIONS.get(platform, {}) | (DETERMINISTIC_OPTIONS.get(platform, {}) if _deterministic.get() else {})
     if generate_all:
         wanted |= _GENERATING_OPTIONS
-    if jax.config.jax_default_matmul_precision == "highest":  # type: ignore[attr-defined]
+    if jax.config.jax_default_matmul_precision == "highest":
         wanted |= FULL_PRECISION_OPTIONS.get(platform, {})
     users = set(re.findall(r"--(?:no)?(xla_\w+)", os.environ.get("XLA_FLAGS", "")))
     return dict(_accepted(tuple(item for item in wanted.items() if item[0] not in users)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from brainpy.config.brackets import is_bracketed
 from brainpy.config.syntax import Item, parse_items
@@ -12,13 +12,11 @@ from brainpy.config.variables import REFERENCE, Variables
 from brainpy.errors import NEAR_MISS, BrainpyError, Note, Span, nearest
 from brainpy.source import SourceText
 
-Record = TypeVar("Record", covariant=True)
 
-
-class Readable(Protocol[Record]):
+class Readable[Record](Protocol):
     """A class of option records."""
 
-    def read_from(self, block: "Block") -> Record: ...
+    def read_from(self, block: Block) -> Record: ...
 
 
 @dataclass(eq=False)
@@ -31,15 +29,15 @@ class Contents:
     fetched: set[str] = field(default_factory=set)
     asked: dict[str, str] = field(default_factory=dict)
     """The keys that would be understood here: those sought from this block or one inside it."""
-    hidden_by: dict[str, tuple["Block", Value]] = field(default_factory=dict)
+    hidden_by: dict[str, tuple[Block, Value]] = field(default_factory=dict)
     """Keys that an inner block answered itself."""
     defaults: dict[str, str] = field(default_factory=dict)
     """The built-in defaults that were used, as config text."""
-    opened: dict[str, list["Block"]] = field(default_factory=dict)
+    opened: dict[str, list[Block]] = field(default_factory=dict)
     """The values that were read as a block or an array of blocks."""
 
     @staticmethod
-    def of(items: Iterable[Item]) -> "Contents":
+    def of(items: Iterable[Item]) -> Contents:
         contents = Contents()
         parts: dict[str, list[SourceText]] = {}
         for item in items:
@@ -57,7 +55,7 @@ class Contents:
 class Block:
     """Keys with values. Keys ignore case, and one that is missing is sought in the enclosing blocks."""
 
-    def __init__(self, name: str, span: Span | None, contents: Contents, parent: "Block | None" = None) -> None:
+    def __init__(self, name: str, span: Span | None, contents: Contents, parent: Block | None = None) -> None:
         self.name = name
         self.span = span
         self.contents = contents
@@ -73,7 +71,7 @@ class Block:
             else:
                 yield from ((f"{self.name}.{key}", text) for block in used for key, text in block.used_settings())
 
-    def enclosing(self) -> Iterator["Block"]:
+    def enclosing(self) -> Iterator[Block]:
         """Yield this block, then those around it."""
         block: Block | None = self
         while block:
@@ -98,21 +96,21 @@ class Block:
             raise self.missing(key)
         return value
 
-    def block(self, key: str) -> "Block":
+    def block(self, key: str) -> Block:
         """Open a block that must exist. Wherever it is found, it sees the keys of this one."""
         found = self._find(key, inherit=True)
         if not found:
             raise self.missing(key)
         return self._open(*found)
 
-    def optional_block(self, key: str, *, inherit: bool = True) -> "Block | None":
+    def optional_block(self, key: str, *, inherit: bool = True) -> Block | None:
         """Open a block that may be missing. An outer scalar, like `parallelTrain = true`, is not it."""
         found = self._find(key, inherit)
         if not found or not found[1].parts[0].string or (found[0] is not self and not found[1].is_block):
             return None
         return self._open(*found)
 
-    def blocks(self, key: str, *, inherit: bool = True) -> list["Block"]:
+    def blocks(self, key: str, *, inherit: bool = True) -> list[Block]:
         """Open an array of blocks, `({...}:{...})`. A single block is an array of one, a missing key of none."""
         found = self._find(key, inherit)
         if not found:
@@ -129,11 +127,11 @@ class Block:
         self._used[key.lower()] = blocks
         return blocks
 
-    def borrow(self, value: Value) -> "Block":
+    def borrow(self, value: Value) -> Block:
         """Open another command's block for a few of its keys. The others are not reported as unused."""
         return self._parse(value.key, value.key_span, value)
 
-    def read(self, record: Readable[Record]) -> Record:
+    def read[Record](self, record: Readable[Record]) -> Record:
         """Return the options that `record` declares, converted and checked."""
         return record.read_from(self)
 
@@ -159,7 +157,7 @@ class Block:
     def __str__(self) -> str:
         return f"the block '{self.name}'" if self.name else "the config"
 
-    def _find(self, key: str, inherit: bool) -> tuple["Block", Value] | None:
+    def _find(self, key: str, inherit: bool) -> tuple[Block, Value] | None:
         folded = key.lower()
         found = None
         for block in self.enclosing() if inherit else [self]:
@@ -176,7 +174,7 @@ class Block:
         self._used.setdefault(folded, found[1])
         return found
 
-    def _open(self, owner: "Block", value: Value) -> "Block":
+    def _open(self, owner: Block, value: Value) -> Block:
         opened = owner.contents.opened
         if value.key.lower() not in opened:
             opened[value.key.lower()] = [self._parse(value.key, value.key_span, value)]
@@ -184,7 +182,7 @@ class Block:
         self._used[value.key.lower()] = [block]
         return block
 
-    def _parse(self, name: str, span: Span, value: Value) -> "Block":
+    def _parse(self, name: str, span: Span, value: Value) -> Block:
         if not value.is_block:
             raise value.mistake("a block in { }")
         return Block(name, span, Contents.of(item for part in value.parts for item in parse_items(part)), self)

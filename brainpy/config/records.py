@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, TypeVar, cast, dataclass_transform, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, cast, dataclass_transform, get_args, get_origin
 
 from brainpy.config.block import Block, Contents
 from brainpy.config.schedule import Schedule
@@ -15,9 +15,7 @@ from brainpy.errors import BrainpyError, Diagnostics, Span
 from brainpy.files import as_output
 from brainpy.schema import Converter, alternatives, fields_of, is_optional
 
-Record = TypeVar("Record", bound="Options")
-
-RECORDS: list[type["Options"]] = []
+RECORDS: list[type[Options]] = []
 """Every record that has been imported."""
 
 IGNORED_KEYS: list[tuple[str, tuple[str, ...], str]] = []
@@ -59,7 +57,7 @@ class Option:
         return self.default is MISSING and not self.record
 
     @property
-    def record(self) -> "type[Options] | None":
+    def record(self) -> type[Options] | None:
         """The record of its block, if the option is one."""
         kinds = alternatives(self.type)
         return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Options)), None)
@@ -93,7 +91,7 @@ def option(
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
-def options(title: str) -> Callable[[type[Record]], type[Record]]:
+def options[Record: Options](title: str) -> Callable[[type[Record]], type[Record]]:
     """Make a subclass of `Options` a record, listed under `title` in the reference."""
 
     def register(record: type[Record]) -> type[Record]:

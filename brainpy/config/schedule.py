@@ -3,19 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Schedule(Generic[T]):
+class Schedule[T]:
     """The values listed, of which the last holds for all later epochs."""
 
     values: tuple[T, ...]
 
     @staticmethod
-    def of(*values: T) -> "Schedule[T]":
+    def of[Value](*values: Value) -> Schedule[Value]:
         return Schedule(values)
 
     def __getitem__(self, epoch: int) -> T:

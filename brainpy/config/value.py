@@ -101,7 +101,7 @@ class Value:
             raise self.mistake("a path")
         return user_path(self.text)
 
-    def elements(self) -> list["Value"]:
+    def elements(self) -> list[Value]:
         """Return the elements of an array, with `v*n` written out. A scalar is an array of one."""
         elements: list[Value] = []
         for text in (text for part in self.parts for text in parse_elements(part)):

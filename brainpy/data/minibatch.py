@@ -49,7 +49,7 @@ class Minibatch:
         return np.max([stream.lengths for stream in self.streams.values()], axis=0)
 
     @staticmethod
-    def concatenate(parts: Sequence["Minibatch"]) -> "Minibatch":
+    def concatenate(parts: Sequence[Minibatch]) -> Minibatch:
         """Join minibatches of whole sequences."""
         if len(parts) == 1:
             return parts[0]
@@ -57,12 +57,12 @@ class Minibatch:
         keys = [part.keys for part in parts if part.keys is not None]
         return Minibatch(streams, np.concatenate(keys) if len(keys) == len(parts) else None)
 
-    def select(self, sequences: np.ndarray) -> "Minibatch":
+    def select(self, sequences: np.ndarray) -> Minibatch:
         """Take the sequences with these numbers."""
         streams = {name: stream.select(sequences) for name, stream in self.streams.items()}
         return Minibatch(streams, None if self.keys is None else self.keys[sequences])
 
-    def split(self, cuts: Sequence[int]) -> Iterator["Minibatch"]:
+    def split(self, cuts: Sequence[int]) -> Iterator[Minibatch]:
         """Yield a view of the sequences between each two neighbouring cuts."""
         streams = {name: stream.split(cuts) for name, stream in self.streams.items()}
         keys, whole = self.keys, self.segments

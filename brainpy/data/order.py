@@ -26,7 +26,7 @@ class Shuffling:
     c_library: bool = False
     """Whether data of one chunk is shuffled by C's `rand`, as `HTKMLFReader` does by default."""
 
-    def for_data(self, samples: int, size: int) -> "Shuffling":
+    def for_data(self, samples: int, size: int) -> Shuffling:
         """Apply `max_bytes` to so many samples, which take `size` bytes."""
         if self.max_bytes is None or size <= self.max_bytes:
             return self

@@ -67,7 +67,7 @@ def context_rows(bounds: np.ndarray, sequences: np.ndarray, steps: np.ndarray, c
     return (first + steps[:, None] + context).clip(first, last).ravel()
 
 
-def bytes_of(texts: "pyarrow.Array") -> memoryview:
+def bytes_of(texts: pyarrow.Array) -> memoryview:
     """Return an Arrow array's strings end to end, in UTF-8, without a copy."""
     if not len(texts):
         return memoryview(b"")
@@ -99,7 +99,7 @@ class SparseRows:
     dim: int
 
     @staticmethod
-    def one_hot(indices: np.ndarray, dim: int, dtype: np.dtype, known: np.ndarray | None = None) -> "SparseRows":
+    def one_hot(indices: np.ndarray, dim: int, dtype: np.dtype, known: np.ndarray | None = None) -> SparseRows:
         """Make a sample of each of `[samples]` indices. Those that are not flagged as `known` become all zeros."""
         if known is None:
             return SparseRows(None, indices.astype(np.int32), np.ones(len(indices), dtype), dim)
@@ -108,7 +108,7 @@ class SparseRows:
     def __len__(self) -> int:
         return len(self.indices) if self.pointers is None else len(self.pointers) - 1
 
-    def __getitem__(self, rows: slice) -> "SparseRows":
+    def __getitem__(self, rows: slice) -> SparseRows:
         """Return a view of the rows between two non-negative bounds."""
         pointers = self.pointers
         if pointers is not None:
@@ -121,7 +121,7 @@ class SparseRows:
         """The number of stored values."""
         return len(self.values)
 
-    def take(self, rows: np.ndarray, axis: int = 0) -> "SparseRows":
+    def take(self, rows: np.ndarray, axis: int = 0) -> SparseRows:
         counts, entries = (None, rows) if self.pointers is None else _select_runs(self.pointers, rows)
         pointers = None if counts is None else pointers_of(counts)
         return SparseRows(pointers, self.indices.take(entries), self.values.take(entries), self.dim)
@@ -172,12 +172,12 @@ class Stream:
     """`[samples, dim]`, sequence after sequence, each sample flattened with CNTK's first axis fastest."""
 
     @staticmethod
-    def of_samples(samples: Samples) -> "Stream":
+    def of_samples(samples: Samples) -> Stream:
         """Make each sample a sequence."""
         return Stream(np.broadcast_to(np.int64(1), len(samples)), samples)
 
     @staticmethod
-    def concatenate(parts: Sequence["Stream"]) -> "Stream":
+    def concatenate(parts: Sequence[Stream]) -> Stream:
         lengths = np.concatenate([part.lengths for part in parts])
         return Stream(lengths, concatenate_samples([part.samples for part in parts]))
 
@@ -185,7 +185,7 @@ class Stream:
     def _pointers(self) -> np.ndarray | None:
         return pointers_of(self.lengths)
 
-    def select(self, sequences: np.ndarray) -> "Stream":
+    def select(self, sequences: np.ndarray) -> Stream:
         """Copy the sequences with these numbers. Where they are one run, as unshuffled data is, a view will do."""
         if len(sequences) and sequences[-1] == sequences[0] + len(sequences) - 1 and (np.diff(sequences) == 1).all():
             view = next(self.split([int(sequences[0]), int(sequences[-1]) + 1]))
@@ -195,12 +195,12 @@ class Stream:
         lengths, rows = _select_runs(self._pointers, sequences)
         return Stream(lengths, self.samples.take(rows, axis=0))
 
-    def select_steps(self, sequences: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> "Stream":
+    def select_steps(self, sequences: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Stream:
         """Copy `lengths[i]` samples of `sequences[i]` from step `starts[i]` on, each stretch as a sequence."""
         origins = sequences if self._pointers is None else self._pointers[sequences]
         return Stream(lengths, self.samples.take(ranges(origins + starts, lengths), axis=0))
 
-    def split(self, cuts: Sequence[int]) -> Iterator["Stream"]:
+    def split(self, cuts: Sequence[int]) -> Iterator[Stream]:
         """Yield a view of the sequences between each two neighbouring cuts."""
         bounds = cuts if self._pointers is None else self._pointers[list(cuts)].tolist()
         for (first, last), (start, end) in zip(pairwise(cuts), pairwise(bounds)):

@@ -247,7 +247,7 @@ class Reader:
                 raise BrainpyError(
                     f"sequence {index.keys[long[0]]} has {counts[long[0]]} samples of '{spec.name}', "
                     "but frameMode = true allows only one",
-                    index.locate(long[0]) or self.span,
+                    index.locate(int(long[0])) or self.span,
                     "set frameMode = false, or skipSequenceIds = true to take each line by itself",
                 )
         truncated = self.packing.truncated
@@ -275,6 +275,6 @@ class _HeldOutReader(Reader):
 def _stamp(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status.st_size, status.st_mtime_ns

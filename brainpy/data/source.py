@@ -80,7 +80,7 @@ class SequenceIndex:
     locate: Callable[[int], Span | None] = lambda sequence: None
 
     @staticmethod
-    def of_samples(keys: np.ndarray, names: Collection[str]) -> "SequenceIndex":
+    def of_samples(keys: np.ndarray, names: Collection[str]) -> SequenceIndex:
         """Index sequences that all have one sample."""
         ones = np.ones(len(keys), np.uint8)
         return SequenceIndex(keys, ones, dict.fromkeys(names, ones))

@@ -32,7 +32,7 @@ class TextBlock(NamedTuple):
     first_line: int
 
     @staticmethod
-    def of(raw: bytes, path: str, offset: int = 0, first_line: int = 1) -> "TextBlock":
+    def of(raw: bytes, path: str, offset: int = 0, first_line: int = 1) -> TextBlock:
         """Take lines as a file has them: with any line ends, and at its start perhaps a byte order mark."""
         text = raw.removeprefix(b"" if offset else codecs.BOM_UTF8)
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text

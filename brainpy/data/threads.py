@@ -2,14 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
 
 from brainpy.resources import available_cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MAX_THREADS = 8
 """Beyond this the interpreter lock, held between library calls, is the limit."""
@@ -19,25 +15,19 @@ def thread_count() -> int:
     return min(available_cores(), MAX_THREADS)
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Map over all cores, in order. Unlike `Executor.map`, it takes only a few items ahead of its results."""
+def map_in_threads[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Map over all cores, in order. It takes only a few items ahead of its results."""
     threads = thread_count()
     items = iter(items)
     opening = list(islice(items, 2))
     if threads == 1 or len(opening) < 2:
         yield from map(function, chain(opening, items))
         return
-    pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads, "brainpy-reader") as pool:
-        for item in chain(opening, items):
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(function, chain(opening, items), buffersize=2 * threads)
 
 
-def prefetch(items: Iterable[Item], depth: int = 2) -> Generator[Item, None, None]:
+def prefetch[Item](items: Iterable[Item], depth: int = 2) -> Generator[Item]:
     """Make the items in a thread, up to `depth` ahead. An error is raised in its turn; closing stops the thread."""
     source = ((item,) for item in items)
     pool = ThreadPoolExecutor(1, "brainpy-prefetch")

@@ -34,7 +34,7 @@ class Vocabulary:
         self._indices = {word: index for index, word in enumerate(self.words)}
 
     @staticmethod
-    def read(path: Path, span: Span | None = None, *, strict: bool = False) -> "Vocabulary":
+    def read(path: Path, span: Span | None = None, *, strict: bool = False) -> Vocabulary:
         """Read a file that the config names at `span`, and refuse a word that it lists twice.
 
         `strict` is for tokens that were split at blanks, where no dimension confirms the list's size. It refuses an
@@ -62,7 +62,7 @@ class Vocabulary:
     @staticmethod
     def build(
         counts: Counter[str], reserved: Sequence[str] = (), min_count: int = 1, max_size: int | None = None
-    ) -> "Vocabulary":
+    ) -> Vocabulary:
         """List the `reserved` words, then the commonest. Words of equal count keep the order of their first use."""
         common = (word for word, count in counts.most_common() if count >= min_count)
         return Vocabulary(list(dict.fromkeys([*reserved, *common]))[:max_size])

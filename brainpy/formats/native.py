@@ -78,7 +78,7 @@ def decode(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> Net
         )
     try:
         graph = json.loads(metadata[GRAPH_KEY])
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise DamagedError("its graph is not JSON") from None
     version = _field(graph, "version", int)
     if version > FORMAT_VERSION:

@@ -35,7 +35,7 @@ class Seeds:
         """Shift one of CNTK's seeds by the top-level `seed`."""
         return fixed if self.seed is None else (fixed + (self.seed + 1) * SEEDS_PER_RUN) % 2**63
 
-    def copy(self) -> "Seeds":
+    def copy(self) -> Seeds:
         return replace(self)
 
 

@@ -108,7 +108,7 @@ class PositionalExpr:
     terms: int = 1
 
     @staticmethod
-    def of(value: float) -> "PositionalExpr":
+    def of(value: float) -> PositionalExpr:
         return PositionalExpr(lambda position, length: value, constant=value)
 
     def table(self, position: np.ndarray, length: np.ndarray) -> np.ndarray:

@@ -38,8 +38,8 @@ DTYPES: dict[str, np.dtype] = {"float": np.dtype(np.float32), "double": np.dtype
 class Node:
     """One application of an operation. Nodes compare by identity, and may form cycles through delays."""
 
-    op: "Op"
-    inputs: list["Node"] = field(default_factory=list)
+    op: Op
+    inputs: list[Node] = field(default_factory=list)
     name: str = ""
     span: Span | None = None
     """The user's expression that made it; for a node made inside the library, the user's call."""
@@ -206,11 +206,11 @@ class Op:
         """Tell whether moderate inputs can give a value or a slope that is not finite. See `compiler.lowering`."""
         return False
 
-    def frozen(self) -> "Op | None":
+    def frozen(self) -> Op | None:
         """Return a version that training leaves unchanged, or None if training never changes this kind."""
         return None
 
-    def thawed(self) -> "Op":
+    def thawed(self) -> Op:
         """Undo `frozen`."""
         return self
 
@@ -272,7 +272,7 @@ class Network:
     groups: dict[str, list[Node]] = field(default_factory=lambda: {group: [] for group in GROUPS})
     dtype: np.dtype = field(default_factory=lambda: np.dtype(np.float32))
     span: Span | None = None
-    preprocessing: "Preprocessing | None" = None
+    preprocessing: Preprocessing | None = None
     """What its reader fitted on the training data."""
     loaded_models: dict[str, int] = field(default_factory=dict)
     """The `checksum` of each model that its builder loaded, by path. Model files do not store it."""
@@ -294,7 +294,7 @@ class Network:
         hint = suggest(name, plain if name.isidentifier() and plain else names)
         raise BrainpyError(f"the network has no node '{name}'", span, hint)
 
-    def named(self, names: Iterable["Value"]) -> list[Node]:
+    def named(self, names: Iterable[Value]) -> list[Node]:
         """Find the nodes that a config lists, each once."""
         return list(dict.fromkeys(self.node(name.text, name.span) for name in names))
 

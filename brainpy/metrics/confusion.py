@@ -34,7 +34,7 @@ class ConfusionMatrix:
     counts: np.ndarray
 
     @staticmethod
-    def of(metric: Metric, sums: np.ndarray) -> "ConfusionMatrix":
+    def of(metric: Metric, sums: np.ndarray) -> ConfusionMatrix:
         """Read the summed statistics of a `confusion_metric`."""
         assert isinstance(metric.node.op, ConfusionCounts)
         counts = metric.statistics(sums)[0].round().astype(np.int64)

@@ -116,7 +116,7 @@ class Totals:
         self._values: dict[int, float] = {}
 
     @classmethod
-    def of(cls, metrics: Sequence[Metric], calls: Iterable[np.ndarray]) -> "Totals":
+    def of(cls, metrics: Sequence[Metric], calls: Iterable[np.ndarray]) -> Totals:
         """Sum what `Executor.totals` yields."""
         totals = cls(metrics)
         for rows in calls:
@@ -132,7 +132,7 @@ class Totals:
         self.minibatches += len(rows)
         self._values.clear()
 
-    def of_workers(self, gather: Callable[[Any], np.ndarray], workers: slice = slice(None)) -> "Totals":
+    def of_workers(self, gather: Callable[[Any], np.ndarray], workers: slice = slice(None)) -> Totals:
         """Combine the totals of some processes. `gather` stacks an array that has one shape in all of them."""
         totals = Totals(self.metrics)
         totals.sums = gather(self.sums)[workers].sum(axis=0)

@@ -32,7 +32,7 @@ class TagScheme(NamedTuple):
     """`[tags, tags]`: whether the second tag continues the chunk of the first."""
 
     @staticmethod
-    def of(names: Sequence[str]) -> "TagScheme":
+    def of(names: Sequence[str]) -> TagScheme:
         parsed = [*map(_parse, names), ("?", "")]
         prefixes = np.array([prefix for prefix, _ in parsed])
         types = np.unique([kind for _, kind in parsed], return_inverse=True)[1]

@@ -55,7 +55,7 @@ class ClassMetric(LabelMetric):
             self.resolved(node)
         return shape
 
-    def resolved(self, node: Node) -> "ClassMetric":
+    def resolved(self, node: Node) -> ClassMetric:
         """Check the attributes, and fill in those that follow from the inputs."""
         labels, scores = node.inputs
         if self.classes and len(self.classes) != class_count(labels):

@@ -35,7 +35,7 @@ class Chain:
     delay: str = "PastValue"
 
     @staticmethod
-    def of(*operands: Node, differentiable: bool = True) -> "Chain":
+    def of(*operands: Node, differentiable: bool = True) -> Chain:
         size = operands[0].size
 
         def bounded(x: Node, *shape: int) -> Node:
@@ -47,7 +47,7 @@ class Chain:
             bounded(scores, size), bounded(transitions, size, size), bounded(start, size), bounded(end, size), size
         )
 
-    def backward(self) -> "Chain":
+    def backward(self) -> Chain:
         transitions = apply("TransposeDimensions", self.transitions)
         return replace(self, transitions=transitions, start=self.end, end=self.start, delay="FutureValue")
 

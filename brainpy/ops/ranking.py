@@ -21,7 +21,7 @@ class Queries(NamedTuple):
     is_sample: jax.Array
 
     @classmethod
-    def of(cls, layout: Layout, *inputs: NodeValue) -> "Queries":
+    def of(cls, layout: Layout, *inputs: NodeValue) -> Queries:
         gain, score, query = (jax.lax.stop_gradient(value.array).reshape(-1)[layout.rows] for value in inputs)
         places = jnp.arange(len(query))
         is_sample = places < layout.count

@@ -2,14 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from brainpy.errors import BrainpyError
 from brainpy.graph.node import Node, Op, Shape, show_shape
 from brainpy.ops.build import apply, permuted
 from brainpy.ops.shape_rules import require_at_least, require_choice
-
-Item = TypeVar("Item")
 
 CHANNELS_LAST = {"CHW": True, "cudnn": True, "HWC": False, "legacy": False}
 """By `imageLayout`, whether an image is [width x height x channels] rather than [channels x width x height]."""
@@ -67,7 +64,7 @@ class Windowed(Op):
         """List the windows for each axis, in CNTK's order, of the image that they slide over."""
         raise NotImplementedError
 
-    def along(self, axis: int, items: tuple[Item, ...], beyond: Item) -> Item:
+    def along[Item](self, axis: int, items: tuple[Item, ...], beyond: Item) -> Item:
         """Pick a list's item for an axis counted from 0; `beyond` for axes that neither it nor the window names."""
         if axis < len(items):
             return items[axis]

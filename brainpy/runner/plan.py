@@ -60,7 +60,7 @@ class Plan:
         self._check_log_and_done_file([])
 
     @cached_property
-    def networks(self) -> "ExecutingNetworks":
+    def networks(self) -> ExecutingNetworks:
         from brainpy.runner.networks import ExecutingNetworks
 
         return ExecutingNetworks(self.run)
@@ -109,7 +109,7 @@ class Plan:
             log.warn(warning.message, warning.span, warning.hint, warning.notes)
 
     @contextmanager
-    def working_on(self, command: Command, networks: "ExecutingNetworks") -> Iterator[None]:
+    def working_on(self, command: Command, networks: ExecutingNetworks) -> Iterator[None]:
         """Use the command's device, track its inputs, and place errors that have no place at its block."""
         from brainpy.runtime.device import choose_device, computing_on
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,7 +20,6 @@ from brainpy.runtime.cores import CORES, on_cores, shared_by_cores
 from brainpy.runtime.device import core_devices
 
 Parameters = Mapping[str, Any]
-Tag = TypeVar("Tag")
 
 MAX_VALUES_PER_CALL = 2**20
 """About how many output values one call returns, unless one minibatch has more, so that they stay in the cache."""
@@ -38,7 +37,7 @@ class Outputs(NamedTuple):
     """For each node `[sequences]`; without a dynamic axis, None."""
 
 
-def pipelined(calls: Iterable[tuple[Tag, Any]]) -> Iterator[tuple[Tag, Any]]:
+def pipelined[Tag](calls: Iterable[tuple[Tag, Any]]) -> Iterator[tuple[Tag, Any]]:
     """Fetch the arrays of each `(tag, arrays)` from the device, but only once the next call is queued there.
 
     JAX's calls return at once, so the host prepares one call while the device works on the one before.

@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from brainpy.actions.base import Action
 from brainpy.actions.train import Train
@@ -16,8 +15,6 @@ from brainpy.training.checkpoints.files import ModelFiles
 
 MAX_PATHS_REVIEWED = 10_000
 """A list of images may name millions. Those past this number move only if they start like an output's name."""
-
-Result = TypeVar("Result")
 
 
 class _Revised(Exception):
@@ -43,7 +40,7 @@ class RunFolder:
         """Each is made once, so that validation ends."""
         self._asking = False
 
-    def attempt(self, work: Callable[[], Result]) -> Result:
+    def attempt[Result](self, work: Callable[[], Result]) -> Result:
         """Call `work`, which makes a plan and gives it to `validate`, until all paths are settled."""
         with redirecting(self):
             while True:

@@ -39,7 +39,7 @@ class SweepResults:
     """Why the sweep as a whole has failed, if it has."""
 
     @staticmethod
-    def of(runs: list[Run], space: Space, objective: Objective | None) -> "SweepResults":
+    def of(runs: list[Run], space: Space, objective: Objective | None) -> SweepResults:
         def rank(run: Run) -> tuple[int, float]:
             value = run.metrics.get(objective.column) if objective else None
             sign = -1 if objective and objective.higher_is_better else 1

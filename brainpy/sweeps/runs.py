@@ -45,7 +45,7 @@ class Run:
     """By training command, from its folder."""
 
     @staticmethod
-    def load(folder: Path) -> "Run":
+    def load(folder: Path) -> Run:
         try:
             return Run(folder, **json.loads(read_text(folder / RUN_FILE)))
         except (TypeError, ValueError) as error:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @tracking(None)  # The sweep rewrites the files that it reads. Each run guards the user's.
-def run_sweep(arguments: Sequence[str]) -> "SweepResults":
+def run_sweep(arguments: Sequence[str]) -> SweepResults:
     """Check the sweep, do the runs that have no result yet, and write the table and the picture."""
     space = Space(arguments)
     if space.search != "grid":

@@ -20,7 +20,7 @@ from brainpy.training.schedules import listed_epochs
 from brainpy.training.setup import TrainingSetup
 
 
-def controllers(setup: TrainingSetup, validates: bool) -> tuple["RateControl", "EarlyStopping", "BestEpochs"]:
+def controllers(setup: TrainingSetup, validates: bool) -> tuple[RateControl, EarlyStopping, BestEpochs]:
     return RateControl(setup), EarlyStopping(setup), BestEpochs(setup, validates)
 
 

@@ -5,13 +5,13 @@ Each takes the extra argument `step`, a `StepContext`. In the formulas `g` is th
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-Rule: TypeAlias = optax.GradientTransformationExtraArgs
+type Rule = optax.GradientTransformationExtraArgs
 RuleState = dict[str, jax.Array]
 
 FS_ADAGRAD_LARGEST_GAIN = 10
@@ -49,7 +49,9 @@ def _rule(update: Callable[..., tuple[jax.Array, RuleState]], *tensors: str, sca
     def init(w: Any) -> RuleState:
         return {name: jnp.zeros(w.shape if name in tensors else (), w.dtype) for name in tensors + scalars}
 
-    return Rule(init, lambda g, state, params=None, *, step: update(g, params, step, **state))
+    return optax.GradientTransformationExtraArgs(
+        init, lambda g, state, params=None, *, step: update(g, params, step, **state)
+    )
 
 
 def _once(state: jax.Array) -> jax.Array:

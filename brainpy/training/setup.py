@@ -87,7 +87,7 @@ class TrainingSetup:
             self.reader.packing.padded_size(each, segments, epoch.index, epoch.minibatch_size) for each in lengths
         )
 
-    def step(self, program: Program, carried: tuple[State, Any], batch: DeviceBatch, inputs: "StepInputs") -> Any:
+    def step(self, program: Program, carried: tuple[State, Any], batch: DeviceBatch, inputs: StepInputs) -> Any:
         """Train on a whole minibatch, on the device. Return the new state and carry, and `Result.totals`."""
         state, carry = carried
         gradients, result = program.gradients(state.parameters, batch, inputs.key, carry, self.learner.by_rows)
@@ -99,7 +99,7 @@ class TrainingSetup:
         self,
         state: State,
         gradients: Arrays,
-        inputs: "StepInputs",
+        inputs: StepInputs,
         totals: jax.Array,
         partitions: Mapping[str, Partition] | None = None,
     ) -> State:
@@ -108,7 +108,7 @@ class TrainingSetup:
         step = StepContext(rate, log_momentum, self.samples(inputs, totals), inputs.key)
         return self.learner.update(state, gradients, step, partitions or {})
 
-    def samples(self, inputs: "StepInputs", totals: jax.Array) -> jax.Array:
+    def samples(self, inputs: StepInputs, totals: jax.Array) -> jax.Array:
         """Return the learner's `n`: the padded count, or that in `Result.totals` if the criterion has an axis."""
         return totals[1].astype(inputs.numbers.dtype) if self.nodes[0].axis else inputs.numbers[-1]
 

@@ -50,13 +50,13 @@ class Layer:
     loop: Loop | None
     output: Node
     """The last node that another layer reads, or else the last of all."""
-    sources: list["Layer"] = field(default_factory=list)
+    sources: list[Layer] = field(default_factory=list)
     title: str | None = None
     """What it is, for a part of a Transformer."""
     parameter_count: int = 0
     """The learnable elements that no earlier layer uses."""
 
-    def merge(self, other: "Layer") -> None:
+    def merge(self, other: Layer) -> None:
         self.nodes += other.nodes
         self.parameters += other.parameters
         self.parameter_count += other.parameter_count

@@ -1,3 +1,4 @@
+import inspect
 import os
 import subprocess
 import sys
@@ -176,6 +177,14 @@ def test_importing_the_package_needs_no_jax():
     code = "import sys, brainpy; brainpy.BrainpyError, brainpy.__version__; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
     assert all(getattr(brainpy, name) for name in brainpy.__all__)
+
+
+@pytest.mark.parametrize("name", brainpy.__all__)
+def test_public_signatures_can_be_inspected(name):
+    """That evaluates their annotations, which fails for a name that is imported only for type checking."""
+    public = getattr(brainpy, name)
+    methods = [method for _, method in inspect.getmembers(public, inspect.isfunction)]
+    assert sum(len(inspect.signature(each).parameters) for each in [public, *methods]) > 0
 
 
 @pytest.mark.parametrize(

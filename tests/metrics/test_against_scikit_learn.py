@@ -39,7 +39,7 @@ def test_many_classes_of_which_one_is_absent_and_one_unseen_in_training():
         named="Recall (y, z, positive = 'c', classes = ('a' : 'b' : 'c' : 'd' : 'e'))",
     )
     macro = sk.precision_recall_fscore_support(labels, z.argmax(1), average="macro", zero_division=0)
-    each = sk.precision_recall_fscore_support(labels, z.argmax(1), zero_division=0)
+    each = sk.precision_recall_fscore_support(labels, z.argmax(1), average=None, zero_division=0)
     expected = [sk.accuracy_score(labels, z.argmax(1)), *macro[:3], each[2][0], each[1][2]]
     assert list(measure(y, z).values()) == pytest.approx(expected)
 

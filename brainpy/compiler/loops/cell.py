@@ -47,7 +47,7 @@ class Cell:
         return [node for node in shared if all(isinstance(user.op, Elementwise) for user in users[node])]
 
     @staticmethod
-    def of(loop: Loop, wanted: set[Node], training: bool) -> "Cell":
+    def of(loop: Loop, wanted: set[Node], training: bool) -> Cell:
         """Make a loop's cell. `wanted` holds the nodes whose values are needed after the loop."""
         members = set(loop.nodes)
         products = [node for node in loop.nodes if isinstance(node.op, StepProduct)]

@@ -78,7 +78,7 @@ def run_loops(
 
 def _prepare(
     values: Mapping[Node, NodeValue], scope: LoweringContext, target: Target, cell: Cell, fills: Arrays
-) -> tuple["LoopKernel", Operands, RowIndex]:
+) -> tuple[LoopKernel, Operands, RowIndex]:
     layout = layout_of(cell.loop.nodes[0], scope.layouts)
     outside = [_outside_value(node, values, layout) for node in cell.outside]
 

@@ -40,7 +40,7 @@ class StepWeights:
     """The numbers of lanes that it is compiled for."""
 
     @staticmethod
-    def of(matrix: Array, lanes: int, target: Target, transposed: bool = False) -> "StepWeights":
+    def of(matrix: Array, lanes: int, target: Target, transposed: bool = False) -> StepWeights:
         """Prepare `[inner, outer]`, or if `transposed` `[outer, inner]`."""
         (inner, outer), size = matrix.shape[:: -1 if transposed else 1], matrix.size
         if lanes * size <= target.max_fused_product:

@@ -158,7 +158,7 @@ class Packer:
             yield Group(batches, bucket, min(size, limit))
 
     @cached_property
-    def _length_runners(self) -> dict[str, tuple["Packer", Any]]:
+    def _length_runners(self) -> dict[str, tuple[Packer, Any]]:
         return {
             axis: (Packer(program), jit(lambda values, batch, program=program: program.run(values, batch).outputs[0]))
             for axis, program in self.program.length_programs.items()

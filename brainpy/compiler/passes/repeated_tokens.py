@@ -73,7 +73,7 @@ class _Distinct(NamedTuple):
 
     @staticmethod
     @jax.jit  # It is traced once for all products with these tokens.
-    def of(tokens: OneHot, mask: jax.Array) -> "_Distinct":
+    def of(tokens: OneHot, mask: jax.Array) -> "_Distinct":  # noqa: UP037  (`jit` reads it before the class exists)
         """Find them by a hash table of first rows. A row whose token or value differs from that one's stands alone."""
         row, slots = jnp.arange(len(mask), dtype=jnp.int32), min(math.prod(tokens.shape), SLOTS_PER_ROW * len(mask))
         slot, last = tokens.index % slots, len(row) - 1

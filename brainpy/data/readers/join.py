@@ -73,7 +73,11 @@ class JoinedSource(DataSource):
         self._spreads = [self._spread(chunks[0], at) if s.paged else 0 for s, at in zip(self._sources, chunks)]
         starts = np.flatnonzero(np.diff(chunks[0], prepend=0))
         yield SequenceIndex(
-            primary.keys[kept], np.max(defining or lengths, axis=0), counts, starts, lambda i: primary.locate(kept[i])
+            primary.keys[kept],
+            np.max(defining or lengths, axis=0),
+            counts,
+            starts,
+            lambda i: primary.locate(int(kept[i])),
         )
 
     def take(self, sequences: np.ndarray, sweep: int) -> Minibatch:
@@ -132,10 +136,10 @@ class JoinedSource(DataSource):
                     f"'{by_position}' has no sequence ids, so its lines count from 0, and one that is missing "
                     "puts all later ones out of step; supply the missing lines, or give every file ids"
                 )
-                raise BrainpyError(message, index.locate(unmatched[0]), hint)
+                raise BrainpyError(message, index.locate(int(unmatched[0])), hint)
             if len(unmatched) > limit * len(index.keys):
                 hint = "files are joined by their ids; to leave these out, set maxUnmatched = 1 in the reader"
-                raise BrainpyError(message, index.locate(unmatched[0]), hint)
+                raise BrainpyError(message, index.locate(int(unmatched[0])), hint)
             log.warn(f"{message}, and are left out")
 
 

@@ -95,7 +95,7 @@ def _short_integers(text: np.ndarray) -> np.ndarray:
     return values
 
 
-def cast_floats(strings: "pyarrow.Array") -> np.ndarray:
+def cast_floats(strings: pyarrow.Array) -> np.ndarray:
     """Convert Arrow strings to float64, with NaN for those that are not numbers. What nulls give is undefined."""
     import pyarrow as pa
     import pyarrow.compute as pc

@@ -77,7 +77,7 @@ class Number:
     def write(self, sink: ByteWriter, value: Any) -> None:
         try:
             sink.pieces.append(self.layout.pack(value))
-        except (struct.error, OverflowError):
+        except struct.error, OverflowError:
             raise BrainpyError(f"the number {value} does not fit its field in CNTK's format") from None
 
 

@@ -23,9 +23,9 @@ class Tensor:
     shape: tuple[int, ...] | None = None
     array: np.ndarray | None = None
     """For a constant, which is rearranged here and not by the runtime."""
-    origin: "Tensor | None" = None
+    origin: Tensor | None = None
     """What it is a reshape of."""
-    indices: "Tensor | None" = None
+    indices: Tensor | None = None
     """`[rows]`: for one-hot rows, the place of each 1."""
 
 
@@ -57,7 +57,7 @@ class Builder:
     free_sizes: dict[int, Tensor] = field(default_factory=dict)
     """For each prime that stands for a size known only at run time, that size as `[1]`. Shapes hold multiples of it."""
 
-    def body(self) -> "Builder":
+    def body(self) -> Builder:
         return replace(self, operators=[])
 
     def name(self, wanted: str) -> str:

@@ -29,20 +29,20 @@ class PaddedLayout:
         self.length = self.lengths_in(self)
         self.mask = g.op("Less", self.position, self.length)
 
-    def lengths_in(self, other: "PaddedLayout") -> Tensor:
+    def lengths_in(self, other: PaddedLayout) -> Tensor:
         """Return `[rows]`: the length of each row's sequence on the other axis."""
         return self.g.op("Gather", other.lengths, self.sequence)
 
-    def rows_in(self, other: "PaddedLayout", position: Tensor) -> Tensor:
+    def rows_in(self, other: PaddedLayout, position: Tensor) -> Tensor:
         """Return `[rows]`: where the other axis has step `position` of each row's sequence; any row if nowhere."""
         g = self.g
         inside = g.op("Max", g.op("Min", position, g.op("Sub", other.steps, 1)), 0)
         return g.op("Add", g.op("Mul", self.sequence, other.steps), inside)
 
-    def take(self, x: Tensor, source: "PaddedLayout", position: Tensor) -> Tensor:
+    def take(self, x: Tensor, source: PaddedLayout, position: Tensor) -> Tensor:
         return self.g.op("Gather", x, self.rows_in(source, position), shape=x.shape)
 
-    def adopt(self, x: Tensor, source: "PaddedLayout") -> Tensor:
+    def adopt(self, x: Tensor, source: PaddedLayout) -> Tensor:
         """Move `x` here from an axis whose sequences are equally long, or have one step, which is repeated."""
         if source is self:
             return x

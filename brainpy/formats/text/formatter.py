@@ -71,7 +71,7 @@ class SequenceBlock:
     """Each sequence's place in its minibatch."""
     keys: np.ndarray | None
 
-    def blocks(self) -> Iterator["SequenceBlock"]:
+    def blocks(self) -> Iterator[SequenceBlock]:
         """Split into runs of whole sequences with about `BLOCK_VALUES` values each."""
         starts = offsets_of(self.lengths)
         for first, end in runs(self.lengths, max(1, BLOCK_VALUES // sample_width(self.samples))):

@@ -29,7 +29,7 @@ class Conversion:
     precision: int | None = None
 
     @classmethod
-    def parse(cls, text: str, span: Span | None = None) -> "Conversion":
+    def parse(cls, text: str, span: Span | None = None) -> Conversion:
         match = _FORM.fullmatch(text)
         if not match:
             raise BrainpyError(

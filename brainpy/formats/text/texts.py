@@ -1,7 +1,6 @@
 """Arrays of texts, put together by Arrow's kernels so that no Python runs per value."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +10,8 @@ from brainpy.data.ragged import offsets_of
 
 TEXT = pa.large_string()
 
-Texts: TypeAlias = pa.LargeStringArray
-Part: TypeAlias = str | Texts
+type Texts = pa.LargeStringArray
+type Part = str | Texts
 """One text for every place, or a text for each."""
 
 

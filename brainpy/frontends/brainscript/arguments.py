@@ -2,15 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from brainpy.errors import BrainpyError, Span, suggest
 from brainpy.frontends.brainscript.machine import Machine
 from brainpy.frontends.brainscript.syntax import Place, span_of
 from brainpy.frontends.brainscript.values import Array, Closure, Evaluation, NetworkValue, RecordValue, describe
 from brainpy.graph.node import Node
-
-T = TypeVar("T")
 
 MAX_WHOLE_NUMBER = 2**53
 """Beyond it, a double skips whole numbers."""
@@ -27,7 +25,7 @@ KINDS: dict[type, str] = {
 }
 
 
-def expect(value: Any, kind: type[T], what: str, place: Place | None = None) -> T:
+def expect[T](value: Any, kind: type[T], what: str, place: Place | None = None) -> T:
     """Return `value` as a `kind`, or raise an error that calls it `what`."""
     if type(value) is kind:
         return value

@@ -21,7 +21,7 @@ class Script:
     is_library: bool = False
 
     @staticmethod
-    def of_file(text: str, path: str, folders: tuple[Path, ...] = ()) -> "Script":
+    def of_file(text: str, path: str, folders: tuple[Path, ...] = ()) -> Script:
         return Script(text, SourceFile(path, text).span, folders)
 
 

@@ -29,7 +29,7 @@ class Thunk:
     value: Any = None
 
     @staticmethod
-    def of(value: Any) -> "Thunk":
+    def of(value: Any) -> Thunk:
         return Thunk(None, value=value)
 
 
@@ -38,7 +38,7 @@ class RecordValue:
     """A record, or the arguments of a call. Either is also the scope of the expressions within it."""
 
     members: dict[str, Thunk]
-    parent: "RecordValue | None" = None
+    parent: RecordValue | None = None
     site: Place | None = None
     """The user's call that library code in this scope works for."""
     namespace: str = ""
@@ -65,7 +65,7 @@ class Array:
     first: int = 0
 
     @staticmethod
-    def of(values: Iterable[Any]) -> "Array":
+    def of(values: Iterable[Any]) -> Array:
         return Array([Thunk.of(value) for value in values])
 
     def from_zero(self, purpose: str) -> list[Thunk]:

@@ -60,7 +60,7 @@ class Selector:
             raise BrainpyError(message, self.word.span, f"among them are '{node.name}' and '{others[0].name}'")
         return node
 
-    def names_in(self, target: "Selector") -> list[tuple[Node, str]]:
+    def names_in(self, target: Selector) -> list[tuple[Node, str]]:
         """Pair each of the nodes with its name in the target. One node goes to each that a target pattern matches."""
         if not self.is_pattern:
             names = [node.name for node in target.matches()] if target.is_pattern else [target.name]

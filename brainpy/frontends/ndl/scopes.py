@@ -17,13 +17,13 @@ class Reference:
     """A word in a scope. It is looked up only when it is used, so it may name a node of a later line."""
 
     word: Word
-    scope: "Scope"
+    scope: Scope
 
 
 @dataclass(eq=False)
 class ListValue:
     word: Word
-    items: list["Binding"]
+    items: list[Binding]
 
 
 @dataclass(eq=False)
@@ -32,11 +32,11 @@ class CallResult:
 
     word: Word
     """The name of the function or macro, where it is called."""
-    scope: "Scope"
+    scope: Scope
     name: str = ""
     node: Node | None = None
-    body: "Scope | None" = None
-    returned: "Binding | None" = None
+    body: Scope | None = None
+    returned: Binding | None = None
 
     @property
     def full_name(self) -> str:
@@ -50,7 +50,7 @@ Binding = Reference | ListValue | CallResult
 class Scope:
     """The names of the top level or of one expansion of a macro, by their lower case."""
 
-    parent: "Scope | None" = None
+    parent: Scope | None = None
     call: CallResult | None = None
     symbols: dict[str, Binding] = field(default_factory=dict)
     definitions: dict[str, Word] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Scope:
             scope = scope.call.scope
         return calls
 
-    def enclosing(self) -> list["Scope"]:
+    def enclosing(self) -> list[Scope]:
         scopes = [self]
         while parent := scopes[-1].parent:
             scopes.append(parent)

@@ -25,7 +25,7 @@ class Word:
     quoted: bool = False
 
     @staticmethod
-    def of(text: SourceText) -> "Word":
+    def of(text: SourceText) -> Word:
         return Word(text.string, text, 0)
 
     @cached_property
@@ -46,7 +46,7 @@ class Assignment:
     """`name = value`: a statement, or an optional argument."""
 
     name: Word
-    value: "Term"
+    value: Term
 
 
 @dataclass(eq=False)
@@ -54,7 +54,7 @@ class Invocation:
     """A call of a function, a macro or a MEL command."""
 
     name: Word
-    positional: list["Term"]
+    positional: list[Term]
     optional: list[Assignment]
 
 
@@ -63,7 +63,7 @@ class Bracketed:
     """A list or a block of statements. `name` is its opening bracket, or the first item of `a:b`."""
 
     name: Word
-    items: list["Statement"]
+    items: list[Statement]
     is_chain: bool = False
 
 
@@ -71,7 +71,7 @@ class Bracketed:
 class Macro:
     name: Word
     header: Invocation
-    body: list["Statement"]
+    body: list[Statement]
 
 
 Term = Word | Invocation | Bracketed

@@ -28,7 +28,7 @@ class Memory(NamedTuple):
     lengths: Array
 
     @staticmethod
-    def of(keys: Array, values: Array, lengths: Array, heads: int) -> "Memory":
+    def of(keys: Array, values: Array, lengths: Array, heads: int) -> Memory:
         """Arrange `[lanes, steps, heads * size]`, where the steps fill whole tiles or less than one."""
         lanes, steps = keys.shape[:2]
         shape = (lanes, -1, min(steps, MEMORY_TILE), heads, keys[0, 0].size // heads)
@@ -50,7 +50,7 @@ class Cache(NamedTuple):
     """`[lanes, beams, tiles * tile]`: whose entry at each step is this hypothesis's. None for a single one."""
 
     @staticmethod
-    def empty(lanes: int, beams: int, steps: int, heads: int, dim: int, dtype: Any) -> "Cache":
+    def empty(lanes: int, beams: int, steps: int, heads: int, dim: int, dtype: Any) -> Cache:
         tile = min(steps, max(MIN_TILE, min(MAX_TILE, TILE_ELEMENTS // (lanes * beams * dim))))
         tiles = -(-steps // tile)
         return Cache(
@@ -59,7 +59,7 @@ class Cache(NamedTuple):
             jnp.zeros((lanes, beams, tiles * tile), jnp.int16) if beams > 1 else None,
         )
 
-    def written(self, key: Array, value: Array, clock: Array) -> "Cache":
+    def written(self, key: Array, value: Array, clock: Array) -> Cache:
         """Add a step's `[lanes, heads, beams, size]`. The `clock` counts the steps of all sequences."""
         lanes, _, beams, _ = key.shape
         tile = self.keys.shape[-1] // beams
@@ -72,7 +72,7 @@ class Cache(NamedTuple):
         themselves = jnp.broadcast_to(jnp.arange(beams, dtype=self.ancestors.dtype)[:, None], (lanes, beams, 1))
         return Cache(keys, values, _put(self.ancestors, themselves, (zero, zero, place)))
 
-    def reordered(self, parents: Array) -> "Cache":
+    def reordered(self, parents: Array) -> Cache:
         """Let each hypothesis go on from its parent, `[lanes, beams]`."""
         assert self.ancestors is not None
         return self._replace(ancestors=self.ancestors[jnp.arange(len(parents))[:, None], parents])
@@ -87,7 +87,7 @@ class Attending(NamedTuple):
     weighted: Array
 
     @staticmethod
-    def of(query: Array) -> "Attending":
+    def of(query: Array) -> Attending:
         """Start with scaled queries."""
         return Attending(query, jnp.full_like(query[..., :1], MASKED), 0 * query[..., :1], jnp.zeros_like(query))
 
@@ -95,7 +95,7 @@ class Attending(NamedTuple):
     def result(self) -> Array:
         return self.weighted / self.total
 
-    def over_memory(self, memory: Memory) -> "Attending":
+    def over_memory(self, memory: Memory) -> Attending:
         tile = memory.keys.shape[-1]
 
         def visible(number: Array) -> Array:
@@ -103,7 +103,7 @@ class Attending(NamedTuple):
 
         return self._over(memory, 0, -(-memory.lengths.max() // tile), visible)
 
-    def over_cache(self, cache: Cache, clock: Array, earlier: Array) -> "Attending":
+    def over_cache(self, cache: Cache, clock: Array, earlier: Array) -> Attending:
         """Attend to the step that was written at `clock`, and to `[lanes]` steps before it."""
         lanes, _, beams, _ = self.query.shape
         tiles, tile = cache.keys.shape[1], cache.keys.shape[-1] // beams
@@ -119,7 +119,7 @@ class Attending(NamedTuple):
         first = (clock - earlier.max()) // tile
         return self._over(cache, first, jnp.minimum(clock // tile + 1, first + tiles), visible)
 
-    def _over(self, kept: Memory | Cache, first: Any, end: Array, visible: Callable[[Array], Array]) -> "Attending":
+    def _over(self, kept: Memory | Cache, first: Any, end: Array, visible: Callable[[Array], Array]) -> Attending:
         """Visit tiles. `visible (number)` tells which keys of one count, as `[lanes, beams or 1, keys]`."""
         tiles = kept.keys.shape[1]
 

@@ -26,7 +26,7 @@ class Tokenization:
     """Whether the start token, if any, also opens the labels, and not only the input of previous tokens."""
 
     @staticmethod
-    def of_tokenizer(definition: str, span: Span | None = None) -> "Tokenization":
+    def of_tokenizer(definition: str, span: Span | None = None) -> Tokenization:
         """Use the contents of a `tokenizer.json`."""
         import pyarrow as pa
 
@@ -40,7 +40,7 @@ class Tokenization:
         )
 
     @staticmethod
-    def of_model(network: Network) -> "Tokenization | None":
+    def of_model(network: Network) -> Tokenization | None:
         """Use the vocabulary of the stream that the model was trained to predict, if it kept one."""
         fitted = network.preprocessing
         if not (fitted and fitted.target in fitted.vocabularies):

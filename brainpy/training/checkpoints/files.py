@@ -40,12 +40,12 @@ class RunId:
         return {RUN_ID_KEY: json.dumps(asdict(self))}
 
     @staticmethod
-    def of(path: Path) -> "RunId | None":
+    def of(path: Path) -> RunId | None:
         """Read a file's id. A file that is missing, or that training did not write, has none."""
         try:
             found = json.loads(read_metadata(path)[RUN_ID_KEY] if path.is_file() else "")
             return RunId(int(found["run"]), int(found["epoch"]), int(found["stopped_of"]), str(found.get("model", "")))
-        except (BrainpyError, KeyError, TypeError, ValueError):
+        except BrainpyError, KeyError, TypeError, ValueError:
             return None
 
 

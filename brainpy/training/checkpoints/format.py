@@ -94,7 +94,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         known = {member.name for member in fields(History)}
         history = History(**{key: value for key, value in contents["history"].items() if key in known})
         return Checkpoint(history, contents["rule"], parts["learner"], parts["workers"], dict(contents["sources"]))
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except AttributeError, KeyError, TypeError, ValueError:
         raise BrainpyError(
             f"the checkpoint '{path}' is damaged", hint="delete it to go on with a fresh learner state"
         ) from None

@@ -60,7 +60,7 @@ def recorded_sources(saved: ResumePoint, checkpoint: Checkpoint | None) -> dict[
         return checkpoint.sources
     try:
         return dict(json.loads(read_metadata(saved.path)[SOURCES_KEY]))
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return {"network": describe_graph(load_model(saved.path))}
 
 

@@ -191,7 +191,7 @@ def _keep_collectives_on_loopback() -> None:
         from jaxlib import _jax
 
         _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname=LOOPBACK)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         import jax
 
         jax.config.update("jax_cpu_collectives_implementation", None)

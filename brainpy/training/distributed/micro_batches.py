@@ -45,7 +45,7 @@ class MicroBatches(NamedTuple):
     used: Any
 
     @staticmethod
-    def of(shards: DeviceBatch, used: Sequence[int], cores: int) -> "MicroBatches":
+    def of(shards: DeviceBatch, used: Sequence[int], cores: int) -> MicroBatches:
         """Deal `[parts × cores, minibatches, ...]` out as `[cores, minibatches, parts, ...]`, on the host."""
         if len(shards.samples) == cores:
             return MicroBatches(shards, None)

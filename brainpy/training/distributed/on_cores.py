@@ -63,7 +63,7 @@ class Bundled:
     """For each leaf, its shape if it is small."""
 
     @staticmethod
-    def of(tree: Any) -> "Bundled":
+    def of(tree: Any) -> Bundled:
         leaves, structure = jax.tree.flatten(tree)
         shapes = tuple(x.shape if x.size < MAX_BUNDLED_SIZE else None for x in leaves)
         small = [x for x, shape in zip(leaves, shapes) if shape is not None]

@@ -16,7 +16,7 @@ METRICS_SUFFIX = ".metrics.jsonl"
 Record = dict[str, Any]
 
 
-def epoch_record(epoch: int, rate: float, seconds: float, training: "Totals", validation: "Totals | None") -> Record:
+def epoch_record(epoch: int, rate: float, seconds: float, training: Totals, validation: Totals | None) -> Record:
     record = {"epoch": epoch, "rate": rate, "samples": training.count(), "seconds": round(seconds, 4)}
     parts = {"training": training, "validation": validation}
     return record | {
@@ -42,7 +42,7 @@ def read_records(path: Path) -> list[Record]:
         try:
             record = json.loads(line)
             records[int(record["epoch"])] = record | {"rate": record["rate"], "training": dict(record["training"])}
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             continue
     return [records[epoch] for epoch in sorted(records)]
 

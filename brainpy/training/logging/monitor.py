@@ -35,7 +35,7 @@ def add_finite(totals: Totals, rows: np.ndarray, epoch: int) -> None:
     totals.add(rows)
     statistics = rows[:, : criterion.size]
     if len(bad := np.flatnonzero(~np.isfinite(statistics).all(axis=1))):
-        what, number = "NaN" if np.isnan(statistics[bad[0]]).any() else "infinite", before + bad[0] + 1
+        what, number = "NaN" if np.isnan(statistics[bad[0]]).any() else "infinite", before + int(bad[0]) + 1
         where = f"in minibatch {number} of epoch {epoch + 1}"
         raise Diverged(f"the criterion '{criterion.node.name}' is {what} {where}", number)
 

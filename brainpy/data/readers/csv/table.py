@@ -146,7 +146,7 @@ class CsvTable:
         found = next(islice(self._rows(), row + self.header, None))
         return self._span_of(list(self._cell.finditer(self._text, *found.span()))[position])
 
-    def column(self, position: int) -> "pyarrow.Array":
+    def column(self, position: int) -> pyarrow.Array:
         """Return its cells below the header, without blanks around them."""
         import pyarrow as pa
         import pyarrow.compute as pc
@@ -154,7 +154,7 @@ class CsvTable:
         cells = pc.utf8_trim_whitespace(self._columns[position]).cast(pa.large_string())
         return pa.concat_arrays(cells.chunks)[int(self.header) :]
 
-    def lines(self) -> "pyarrow.Array":
+    def lines(self) -> pyarrow.Array:
         """Return each row as the file has it, the header included."""
         import pyarrow as pa
 
@@ -204,7 +204,7 @@ class CsvTable:
         """Yield the rows one by one, which is slow: for the first ones, and for messages."""
         return (found for found in self._matches(self._row) if found.re is self._row)
 
-    def _read_columns(self) -> list["pyarrow.ChunkedArray"]:
+    def _read_columns(self) -> list[pyarrow.ChunkedArray]:
         """Parse the rows. Mostly each is one line, and only otherwise do the quotes need the slow scan."""
         gaps = [found.span(1) for found in self._next_skipped.finditer(self._text, self._start - 1)]
         columns = self._parse(gaps)
@@ -270,7 +270,7 @@ class CsvTable:
         bounds = [self._start, *chain.from_iterable(gaps), len(self._text)]
         return "".join(self._text[start:end] for start, end in zip(bounds[::2], bounds[1::2]))
 
-    def _parse(self, gaps: list[tuple[int, int]]) -> list["pyarrow.ChunkedArray"]:
+    def _parse(self, gaps: list[tuple[int, int]]) -> list[pyarrow.ChunkedArray]:
         """Return the columns of the text outside the gaps, or none if its rows differ in length."""
         import pyarrow as pa
         import pyarrow.compute as pc
@@ -309,7 +309,7 @@ class CsvTable:
         )
 
 
-def _split_lines(text: str) -> "pyarrow.Array":
+def _split_lines(text: str) -> pyarrow.Array:
     import pyarrow as pa
     import pyarrow.compute as pc
 

@@ -99,8 +99,8 @@ class UciSource(DataSource):
         return {path: Vocabulary(dict.fromkeys(labels)) for path, labels in found.items()}
 
     def _open(
-        self, names: Collection[str], labels_of: Callable[["_InputColumns"], Vocabulary]
-    ) -> tuple[CsvTable, dict["_InputColumns", Sequence[int]], list[int]]:
+        self, names: Collection[str], labels_of: Callable[[_InputColumns], Vocabulary]
+    ) -> tuple[CsvTable, dict[_InputColumns, Sequence[int]], list[int]]:
         """Read the table and find its header. Return it, each stream's columns, and those that hold numbers."""
         csv = CsvTable(self.files[0], self._file_span, self._layout)
         streams = {self._streams[name]: self._streams[name].positions(csv) for name in names}

@@ -5,6 +5,7 @@ This finds which lines are bad but not why: `faults` works that out for the few 
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,13 +43,13 @@ class Lines:
     samples: dict[str, Samples]
 
     @staticmethod
-    def concatenate(parts: Sequence["Lines"]) -> "Lines":
+    def concatenate(parts: Sequence[Lines]) -> Lines:
         """Join the lines, without their samples."""
         arrays = ("offsets", "ids", "has_id", "holds_data", "present", "usable", "faults")
         joined = {field: np.concatenate([getattr(part, field) for part in parts], axis=-1) for field in arrays}
         return Lines(**joined, samples={})
 
-    def between(self, first: int, last: int) -> "Lines":
+    def between(self, first: int, last: int) -> Lines:
         """Return one or more of the lines, without their samples."""
         offsets = self.offsets[first:last]
         faults = self.faults[(offsets[0] <= self.faults) & (self.faults <= offsets[-1])]
@@ -131,7 +132,6 @@ class _Block:
         self.bars = marks[before_fields]
         self.field_ends = marks[before_fields + 1]
         self.field_lines = before_fields - np.arange(1, len(before_fields) + 1)
-        self._edges: np.ndarray | None = None
 
     def skip_blanks(self, positions: np.ndarray) -> np.ndarray:
         positions = positions + _is_blank(self.text[positions])
@@ -152,20 +152,19 @@ class _Block:
     def value_ranges(self, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the number of each field's first token after its name, and how many values it has."""
         limits = np.stack([self.bars[fields], self.field_ends[fields]], axis=1, dtype=np.int32)
-        before_name, after_values = (np.searchsorted(self._token_edges(), limits, "right") >> 1).T
+        before_name, after_values = (np.searchsorted(self._token_edges, limits, "right") >> 1).T
         return before_name + 1, after_values - before_name - 1
 
     def token_bounds(self, first: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Return `[tokens, 2]`: the start and end of each token in the ranges."""
-        return take_ranges(self._token_edges().view(np.int64), first, counts).view(np.int32).reshape(-1, 2)
+        return take_ranges(self._token_edges.view(np.int64), first, counts).view(np.int32).reshape(-1, 2)
 
+    @cached_property
     def _token_edges(self) -> np.ndarray:
-        """Find them once, if values are parsed. Python 3.11's `cached_property` would make threads take turns."""
-        if self._edges is None:
-            solid = (self.text > SPACE) ^ self._is_bar
-            self._edges = np.flatnonzero(solid[1:] != solid[:-1]).astype(np.int32)
-            self._edges += 1
-        return self._edges
+        solid = (self.text > SPACE) ^ self._is_bar
+        edges = np.flatnonzero(solid[1:] != solid[:-1]).astype(np.int32)
+        edges += 1
+        return edges
 
 
 def _is_blank(text: np.ndarray) -> np.ndarray:

@@ -45,8 +45,8 @@ def _pixels(content: bytes, grey: bool, upright: bool) -> np.ndarray:
         elif opened.mode == "P":
             picture = opened.convert("RGBA")  # Pillow warns if a palette's transparency is dropped at once.
         picture = picture if picture.mode == mode else picture.convert(mode)
-        pixels = np.frombuffer(picture.tobytes("raw", "L" if grey else "BGR"), np.uint8)
-        pixels = pixels.reshape(picture.height, picture.width, -1)
+        flat = np.frombuffer(picture.tobytes("raw", "L" if grey else "BGR"), np.uint8)
+        pixels = flat.reshape(picture.height, picture.width, -1)
         has_exif = upright and content.startswith(_JPEG_START) and "exif" in opened.info
         vertical, down, right = _TURNS.get(opened.getexif().get(_ORIENTATION_TAG, 1) if has_exif else 1, (0, 1, 1))
         return pixels.swapaxes(0, vertical)[::down, ::right]

@@ -70,7 +70,7 @@ class ImageMap:
                     self._archive(path, image).getinfo(member)
                 else:
                     inodes[image] = _inode(path)
-            except (OSError, ValueError, KeyError):
+            except OSError, ValueError, KeyError:
                 raise self._missing(image) from None
 
         def find(path: Path) -> Span | None:
@@ -84,7 +84,7 @@ class ImageMap:
         path, member = self._location(image)
         try:
             content = self._archive(path, image).read(member) if member else path.read_bytes()
-        except (FileNotFoundError, KeyError):
+        except FileNotFoundError, KeyError:
             raise self._missing(image) from None
         except (OSError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             raise BrainpyError(f"cannot read this image: {error}", self.span(image, "path")) from None

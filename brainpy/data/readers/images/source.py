@@ -46,7 +46,7 @@ class ImageLayoutOptions(Options):
     )
 
 
-def image_reader(block: Block, dtype: np.dtype, seed: int) -> "ImageSource":
+def image_reader(block: Block, dtype: np.dtype, seed: int) -> ImageSource:
     """Open the plain form, whose features block has the options of all the transforms, applied in a fixed order."""
     features, labels = _two_streams(block, "width", *TRANSFORMS.values(), ImageLayoutOptions, ImageLabelOptions)
     transforms = [_transform(features, kind) for kind in TRANSFORMS]
@@ -54,7 +54,7 @@ def image_reader(block: Block, dtype: np.dtype, seed: int) -> "ImageSource":
     return ImageSource(block, features, labels, transforms, planar, dtype, seed)
 
 
-def image_deserializer(block: Block, dtype: np.dtype, seed: int) -> "ImageSource":
+def image_deserializer(block: Block, dtype: np.dtype, seed: int) -> ImageSource:
     features, labels = _two_streams(block.block("input"), "transforms")
     transforms, planar = [], False
     for step in features.blocks("transforms", inherit=False):

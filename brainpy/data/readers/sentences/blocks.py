@@ -29,7 +29,7 @@ class SentenceBlocks(NamedTuple):
     labels: Block
 
     @staticmethod
-    def of(reader: Block) -> "SentenceBlocks":
+    def of(reader: Block) -> SentenceBlocks:
         """Tell a reader's blocks apart as CNTK does: by their keys, and then alphabetically."""
         blocks = alphabetical_blocks(reader)
         labels = [block for block in blocks if _LABEL_KEYS & block.contents.values.keys()]

@@ -23,7 +23,7 @@ class WordClasses:
     classes: np.ndarray
 
     @staticmethod
-    def read(file: TextFile) -> "WordClasses":
+    def read(file: TextFile) -> WordClasses:
         rows: dict[int, tuple[str, float, int]] = {}
         lines: dict[str, int] = {}
         for number, line in file.entries():
@@ -44,13 +44,13 @@ class WordClasses:
         return WordClasses(Vocabulary(words), np.array(counts), np.array(classes))
 
     @staticmethod
-    def unclassed(counts: Counter[str]) -> "WordClasses":
+    def unclassed(counts: Counter[str]) -> WordClasses:
         """List all the words in the order of their bytes, in class 0."""
         words = sorted(counts)
         return WordClasses(Vocabulary(words), np.array([counts[word] for word in words]), np.zeros(len(words), int))
 
     @staticmethod
-    def by_frequency(counts: Counter[str], size: int, class_count: int, unknown: str) -> "WordClasses":
+    def by_frequency(counts: Counter[str], size: int, class_count: int, unknown: str) -> WordClasses:
         """Keep the commonest words, pool the others as `unknown`, and cut classes by the roots of their frequencies."""
         total = counts.total()
         others = sorted((word for word in counts if word != unknown), key=lambda word: (-counts[word], word))

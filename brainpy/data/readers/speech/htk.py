@@ -55,7 +55,7 @@ class Header:
     byte_order: str
 
     @staticmethod
-    def read(file: BufferedReader, path: Path) -> "Header":
+    def read(file: BufferedReader, path: Path) -> Header:
         """Read a file's header, and check it against the file's size."""
         start, size = file.read(HEADER_BYTES), os.fstat(file.fileno()).st_size
         if len(start) < HEADER_BYTES:

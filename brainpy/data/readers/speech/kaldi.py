@@ -65,7 +65,7 @@ class Specifier(NamedTuple):
     span: Span | None
 
     @staticmethod
-    def parse(text: str, span: Span | None) -> "Specifier":
+    def parse(text: str, span: Span | None) -> Specifier:
         if not (parts := _SPECIFIER.fullmatch(text.strip())) or not parts[2]:
             raise BrainpyError("expected a Kaldi specifier, such as scp:feats.scp or ark:feats.ark", span)
         flags, target = re.split(r"\s*,\s*", parts[1]), parts[2]
@@ -210,7 +210,7 @@ class KaldiFeatures(Features):
             return _text_matrix(file)
         try:
             return self._matio.read_matrix_or_vector(file)
-        except (AssertionError, struct.error):
+        except AssertionError, struct.error:
             raise ValueError from None
 
 

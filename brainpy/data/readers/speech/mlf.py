@@ -62,7 +62,7 @@ class MlfLabels(Labels):
                     raise ValueError
                 if end - start >= FRAME_PERIOD - 1:
                     start, end = math.floor(start / FRAME_PERIOD + 0.5), math.floor(end / FRAME_PERIOD + 0.5)
-            except (ValueError, IndexError, OverflowError):
+            except ValueError, IndexError, OverflowError:
                 hint = None if named else "without a labelMappingFile, a fourth column gives the class"
                 wanted = "start end label" if named else "start end label class"
                 raise file.error(number, f"expected '{wanted}' in the labels of '{key}'", hint) from None

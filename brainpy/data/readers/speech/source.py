@@ -99,7 +99,7 @@ class SpeechSource(ChunkedSource):
         longest = np.max(list(counts.values()), axis=0)
         yield SequenceIndex(self._keys, longest, counts, starts[:-1], lambda at: leader.scp.span(utterances[at].line))
 
-    def load(self, chunk: int) -> "UtteranceChunk":
+    def load(self, chunk: int) -> UtteranceChunk:
         return self._load(*self._chunk_starts[chunk : chunk + 2])
 
     def size(self) -> int:
@@ -119,7 +119,7 @@ class SpeechSource(ChunkedSource):
                 digest.update(stream.read(items[first:end]).data)
         return {"corpus": f"{self._lengths.sum()} frames, SHA-256 {digest.hexdigest()[:16]}"}
 
-    def _load(self, first: int, end: int) -> "UtteranceChunk":
+    def _load(self, first: int, end: int) -> UtteranceChunk:
         streams: dict[Features | Labels, tuple[np.ndarray, np.ndarray]] = {}
         for features, items in self._features.items():
             streams[features] = features.read(items[first:end]), np.array([each.frames for each in items[first:end]])

@@ -66,7 +66,7 @@ class EncodedRows(NamedTuple):
     slots: np.ndarray
     """`[rows, one-hot parts]`: the slot that is 1 in each."""
 
-    def select(self, rows: np.ndarray | slice) -> "EncodedRows":
+    def select(self, rows: np.ndarray | slice) -> EncodedRows:
         return EncodedRows(*(array[rows] for array in self))
 
 

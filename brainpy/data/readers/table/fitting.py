@@ -180,7 +180,7 @@ class ColumnFitter:
         if list(counts) == [MISSING_CATEGORY]:
             return "all missing"
         if len(counts) == 1:
-            return f"always '{shown_cell(self._frame, self._rows[0], position)}'"
+            return f"always '{shown_cell(self._frame, int(self._rows[0]), position)}'"
         few = len(self._rows) < MIN_ROWS_TO_DOUBT and not given.given("min_count")
         kept = [text for text, count in counts.most_common(given.max_categories) if few or count >= given.min_count]
         filled = counts.total() - counts[MISSING_CATEGORY]

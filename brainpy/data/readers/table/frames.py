@@ -235,7 +235,7 @@ def _arrow_column(cells: Any) -> pa.Array | pa.ChunkedArray:
         return cells
     try:
         return pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Mixed types, such as numbers and "?".
+    except pa.ArrowException, OverflowError:  # Mixed types, such as numbers and "?".
         return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
 

@@ -36,7 +36,7 @@ class ParsedBlock:
     """The names of the columns, if the first line with any text has them."""
 
     @staticmethod
-    def parse(block: TextBlock, layout: TextLayout, width: int = 0) -> "ParsedBlock":
+    def parse(block: TextBlock, layout: TextLayout, width: int = 0) -> ParsedBlock:
         """Split a block. `width` is the number of CoNLL columns, if it is known."""
         plain, lines = _composed(block), _lines(block.text)
         source = lines if plain is block.text else _lines(plain)
@@ -76,7 +76,7 @@ class ParsedBlock:
         fields, bounds = self.fields.take(ranges(self.starts[:rows], widths)).to_pylist(), offsets_of(widths)
         return [fields[start:end] for start, end in pairwise(bounds)]
 
-    def with_titles(self) -> "ParsedBlock":
+    def with_titles(self) -> ParsedBlock:
         """Take the first row for the names of the columns."""
         rows, starts, widths = self.rows[1:], self.starts[1:], self.widths[1:]
         lengths = None if self.lengths is None else _run_lengths(rows)

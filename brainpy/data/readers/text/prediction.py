@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched, islice
 from typing import Any
 
 import numpy as np
@@ -73,8 +73,8 @@ class TextPredictor(Predictor):
         """Take sentences. Each is a string; for a tagger also a list of tokens, and with more columns, of tuples."""
         if isinstance(data, bytes | dict) or not isinstance(data, Iterable):
             raise BrainpyError(f"data must be a sentence, a list of sentences or a Path, not {type(data).__name__}")
-        items, done = iter([data] if isinstance(data, str) else data), 0
-        while group := list(islice(items, SENTENCES_AT_ONCE)):
+        done = 0
+        for group in batched([data] if isinstance(data, str) else data, SENTENCES_AT_ONCE, strict=False):
             raw = all(isinstance(item, str) for item in group)
             if raw and len(self._places) > 1:
                 raise self._needs_columns("give each token or example as a tuple of its columns")
@@ -127,7 +127,7 @@ class TextPredictor(Predictor):
         message = f"raw sentences are not enough: the model also reads column {self._places[1] + 1}, '{name}'"
         return BrainpyError(message, hint=hint)
 
-    def _of_sentences(self, parsed: ParsedBlock) -> "TextRecords":
+    def _of_sentences(self, parsed: ParsedBlock) -> TextRecords:
         text, lengths = parsed.column(0), None
         if self.encoding.layout == "conll":
             words = pc.utf8_split_whitespace(text)
@@ -135,10 +135,10 @@ class TextPredictor(Predictor):
         columns = {place: pa.repeat(UNKNOWN_WORD, len(text)) for place in self._places[1:]}
         return self._records(parsed, columns | {self._places[0]: text}, lengths)
 
-    def _of_rows(self, parsed: ParsedBlock, widths: list[int] | None) -> "TextRecords":
+    def _of_rows(self, parsed: ParsedBlock, widths: list[int] | None) -> TextRecords:
         return self._records(parsed, self.encoding.columns(parsed, self.inputs, widths), parsed.lengths)
 
-    def _records(self, parsed: ParsedBlock, columns: Columns, lengths: np.ndarray | None) -> "TextRecords":
+    def _records(self, parsed: ParsedBlock, columns: Columns, lengths: np.ndarray | None) -> TextRecords:
         encoding = self.encoding
         streams = encoding.encode(columns, lengths, self.inputs)
         if self.continues and encoding.max_length:
