@@ -2,8 +2,6 @@
 
 import io
 import os
-import subprocess
-import sys
 from contextlib import redirect_stderr, redirect_stdout
 from itertools import groupby
 from pathlib import Path
@@ -11,8 +9,8 @@ from typing import NamedTuple
 
 import pytest
 
-QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-"""Most tests compile a tiny program and run it once; these flags halve their time. Setting XLA_FLAGS overrides them."""
+QUICK_COMPILATION = "--xla_backend_optimization_level=0"
+"""Most tests compile a tiny program and run it once; this saves a third of the time. XLA_FLAGS overrides it."""
 QUICK_TESTS_PER_FILE = 2
 QUICK_SHARE = 20
 """`--quick` takes one test in so many from a file, if that is more than `QUICK_TESTS_PER_FILE`."""
@@ -33,11 +31,7 @@ def pytest_configure(config):
     """Keep compiled programs with pytest's own cache, not in the user's."""
     if hasattr(config, "cache"):
         os.environ.setdefault("BRAINPY_CACHE", str(config.cache.mkdir("brainpy")))
-    if "XLA_FLAGS" not in os.environ:
-        # XLA ends the process at a flag that it no longer knows, so another process tries them first.
-        trial = [sys.executable, "-c", "from jaxlib.xla_client import CompileOptions; CompileOptions()"]
-        done = subprocess.run(trial, env={**os.environ, "XLA_FLAGS": QUICK_COMPILATION}, capture_output=True)
-        os.environ["XLA_FLAGS"] = "" if done.returncode else QUICK_COMPILATION
+    os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
 
 
 def pytest_collection():
