@@ -15,8 +15,6 @@ _BARRIER_PASSES = "cse_barrier_expander,small-while-loop-hoisting"
 second compiles tiny loops by an older route, which knows no barriers."""
 
 _CPU_OPTIONS = {
-    # Without this analysis XLA copies every parameter, and all of the optimizer's state, at each update.
-    "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_disable_hlo_passes": _BARRIER_PASSES,
     "xla_cpu_prefer_vector_width": 512,  # Where the CPU has such vectors. By default XLA uses half of each.
 }
