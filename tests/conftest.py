@@ -1,5 +1,6 @@
 """For all tests: quick compilation, the `--quick` sample, the command line in this process, and snapshots of text."""
 
+import gc
 import io
 import os
 from contextlib import redirect_stderr, redirect_stdout
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import pytest
 
 QUICK_COMPILATION = "--xla_backend_optimization_level=0"
-"""Most tests compile a tiny program and run it once; this saves a third of the time. XLA_FLAGS overrides it."""
+"""Most tests compile a tiny program and run it once, so this saves time. Setting XLA_FLAGS overrides it."""
 QUICK_TESTS_PER_FILE = 2
 QUICK_SHARE = 20
 """`--quick` takes one test in so many from a file, if that is more than `QUICK_TESTS_PER_FILE`."""
@@ -39,6 +40,14 @@ def pytest_collection():
     from brainpy.runtime.device import start_cpu
 
     start_cpu()
+
+
+def pytest_collection_finish():
+    """Collect garbage as the command line does: seldom, and not among what imports have made."""
+    from brainpy.cli.main import GC_THRESHOLD
+
+    gc.set_threshold(GC_THRESHOLD)
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(config, items):
